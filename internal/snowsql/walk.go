@@ -1,0 +1,29 @@
+package snowsql
+
+import "reflect"
+
+// Walk calls visit for n and then, unless it returns false, for each node
+// under n, in the order of their fields. A nil n is skipped.
+func Walk(n Node, visit func(Node) bool) {
+	walk(reflect.ValueOf(n), visit)
+}
+
+// walk goes by reflection, so that a field added to the tree cannot be missed.
+func walk(v reflect.Value, visit func(Node) bool) {
+	switch v.Kind() {
+	case reflect.Interface:
+		walk(v.Elem(), visit)
+	case reflect.Slice:
+		for i := range v.Len() {
+			walk(v.Index(i), visit)
+		}
+	case reflect.Pointer:
+		if n, ok := v.Interface().(Node); !ok || v.IsNil() || !visit(n) {
+			return
+		}
+		for i := range v.Elem().NumField() {
+			walk(v.Elem().Field(i), visit)
+		}
+	default:
+	}
+}
