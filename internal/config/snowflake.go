@@ -1,0 +1,164 @@
+package config
+
+import (
+	"context"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+)
+
+// Snowflake says how to reach an account and whom to be there.
+type Snowflake struct {
+	Account   string `yaml:"account"`
+	URL       string `yaml:"url"` // empty means the account's public address; see Endpoint
+	User      string `yaml:"user"`
+	Role      string `yaml:"role"`
+	Warehouse string `yaml:"warehouse"`
+	Database  string `yaml:"database"`
+	Schema    string `yaml:"schema"`
+
+	// Exactly one of PrivateKeyFile, PrivateKey, Token and TokenFile is set.
+	PrivateKeyFile       string `yaml:"private_key_file" config:"path"`
+	PrivateKey           Secret `yaml:"private_key"` // PEM text
+	PrivateKeyPassphrase Secret `yaml:"private_key_passphrase"`
+	Token                Secret `yaml:"token"`
+	TokenFile            string `yaml:"token_file" config:"path"`
+	TokenType            string `yaml:"token_type"` // pat (also when empty) or oauth
+
+	Proxy  Secret `yaml:"proxy"` // a URL, which may hold a password
+	CAFile string `yaml:"ca_file" config:"path"`
+}
+
+// Secret is text that must not reach a log. Convert it to string to use it.
+type Secret string
+
+// String hides the text from the fmt verbs.
+func (Secret) String() string { return "[hidden]" }
+
+// GoString hides the text from %#v.
+func (s Secret) GoString() string { return s.String() }
+
+// MarshalText hides the text from encoders, and so from log/slog.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// Values of Credentials.TokenType, as Snowflake's token type header spells them.
+const (
+	TokenPAT   = "PROGRAMMATIC_ACCESS_TOKEN"
+	TokenOAuth = "OAUTH"
+)
+
+// Credentials hold either a key or a source of tokens.
+type Credentials struct {
+	PrivateKey *rsa.PrivateKey
+	// Token reads a token file anew at each call, so that it can be rotated.
+	Token     func(context.Context) (string, error)
+	TokenType string
+}
+
+// Credentials reads the key, or checks that there is a token to read.
+func (s Snowflake) Credentials() (Credentials, error) {
+	switch {
+	case s.PrivateKeyFile != "":
+		text, err := os.ReadFile(s.PrivateKeyFile)
+		if err != nil {
+			return Credentials{}, fmt.Errorf("snowflake.private_key_file: %w", err)
+		}
+		key, err := parsePrivateKey(text, s.PrivateKeyPassphrase)
+		if err != nil {
+			return Credentials{}, fmt.Errorf("snowflake.private_key_file: %s %w", s.PrivateKeyFile, err)
+		}
+		return Credentials{PrivateKey: key}, nil
+	case s.PrivateKey != "":
+		// Many secret stores and .env files can hold a line break only as \n.
+		key, err := parsePrivateKey([]byte(strings.ReplaceAll(string(s.PrivateKey), `\n`, "\n")), s.PrivateKeyPassphrase)
+		if err != nil {
+			return Credentials{}, fmt.Errorf("snowflake.private_key %w", err)
+		}
+		return Credentials{PrivateKey: key}, nil
+	case s.Token != "" || s.TokenFile != "":
+		c := Credentials{Token: s.readToken, TokenType: TokenPAT}
+		if s.TokenType == "oauth" {
+			c.TokenType = TokenOAuth
+		}
+		_, err := c.Token(context.Background())
+		return c, err
+	}
+	return Credentials{}, errors.New("the snowflake section has no credential: set private_key_file, private_key, token or token_file")
+}
+
+func (s Snowflake) readToken(context.Context) (string, error) {
+	if s.TokenFile == "" {
+		return strings.TrimSpace(string(s.Token)), nil
+	}
+	text, err := os.ReadFile(s.TokenFile)
+	if err != nil {
+		return "", fmt.Errorf("snowflake.token_file: %w", err)
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	if token == "" || strings.ContainsAny(token, "\r\n\x00") {
+		return "", fmt.Errorf("snowflake.token_file: %s must hold the token alone, on one line", s.TokenFile)
+	}
+	return token, nil
+}
+
+// Endpoint returns the account's address, with a scheme and without a path.
+func (s Snowflake) Endpoint() (*url.URL, error) {
+	text := s.URL
+	if text == "" {
+		text = strings.ToLower(strings.ReplaceAll(s.Account, "_", "-")) + ".snowflakecomputing.com"
+	}
+	if !strings.Contains(text, "://") {
+		text = "https://" + text
+	}
+	u, err := url.Parse(strings.TrimSuffix(text, "/"))
+	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" ||
+		u.User != nil || u.Path != "" || u.RawQuery != "" || u.Fragment != "" {
+		return nil, errors.New("must be an address with no path, such as https://myorg-myacct.privatelink.snowflakecomputing.com")
+	}
+	return u, nil
+}
+
+// Transport returns a new transport for requests to Snowflake. It trusts
+// CAFile besides the system's roots. Without Proxy it obeys HTTPS_PROXY and
+// NO_PROXY.
+func (s Snowflake) Transport() (http.RoundTripper, error) {
+	t := http.DefaultTransport.(*http.Transport).Clone()
+	t.MaxIdleConnsPerHost = t.MaxIdleConns // Every channel talks to the same host.
+	if s.Proxy != "" {
+		u, err := s.proxyURL()
+		if err != nil {
+			return nil, fmt.Errorf("snowflake.proxy %w", err)
+		}
+		t.Proxy = http.ProxyURL(u)
+	}
+	if s.CAFile != "" {
+		text, err := os.ReadFile(s.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("snowflake.ca_file: %w", err)
+		}
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			roots = x509.NewCertPool() // A bare container has none.
+		}
+		if !roots.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("snowflake.ca_file: %s holds no PEM certificate; convert DER with `openssl x509 -inform der`", s.CAFile)
+		}
+		t.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	}
+	return t, nil
+}
+
+func (s Snowflake) proxyURL() (*url.URL, error) {
+	u, err := url.Parse(string(s.Proxy))
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "socks5" {
+		// The parser's own error would repeat the password.
+		return nil, errors.New("must be an http, https or socks5 URL, such as http://proxy.internal:3128")
+	}
+	return u, nil
+}

@@ -1,0 +1,149 @@
+package config
+
+import (
+	"strings"
+	"time"
+)
+
+// Wildcard is the entry of Config.Streams that serves every undeclared name.
+const Wildcard = "*"
+
+// Values of NewField.Mode.
+const (
+	NewFieldReject = "reject"
+	NewFieldAdd    = "add"
+	NewFieldIgnore = "ignore"
+	NewFieldKeepIn = "keep_in"
+)
+
+// Values of Stream.OnBadRow.
+const (
+	BadRowDeadLetter  = "dead_letter"
+	BadRowDrop        = "drop"
+	BadRowRejectBatch = "reject_batch"
+)
+
+// Values of Stream.Order.
+const (
+	OrderProducer = "producer"
+	OrderNone     = "none"
+)
+
+// Stream is a named way into one table. Names of tables, pipes and columns are
+// kept as written.
+type Stream struct {
+	Table           string `yaml:"table"` // empty means DefaultTable of the stream's name
+	Pipe            string `yaml:"pipe"`  // empty means the table's default pipe
+	DeadLetterTable string `yaml:"dead_letter_table"`
+
+	Create          bool     `yaml:"create"`
+	CreatePipe      bool     `yaml:"create_pipe"`
+	ClusterAtIngest bool     `yaml:"cluster_at_ingest"`
+	Columns         Columns  `yaml:"columns"`
+	ClusterBy       []string `yaml:"cluster_by"`
+	IngestedAt      bool     `yaml:"ingested_at"`
+	RowID           bool     `yaml:"row_id"`
+
+	OnNewField         NewField        `yaml:"on_new_field"`
+	Widen              bool            `yaml:"widen"`
+	OnBadRow           string          `yaml:"on_bad_row"`
+	DeadLetterOriginal bool            `yaml:"dead_letter_original"`
+	Rules              map[string]Rule `yaml:"rules"`
+	Dedupe             *Dedupe         `yaml:"dedupe"`
+
+	Transform string   `yaml:"transform"`
+	Headers   []string `yaml:"headers"` // request headers that the transform may read
+
+	RowsAt            string `yaml:"rows_at"`
+	IdempotencyHeader string `yaml:"idempotency_header"`
+	BinaryInput       string `yaml:"binary_input"`       // hex or base64
+	PipeBinaryFormat  string `yaml:"pipe_binary_format"` // base64 or hex
+	TimeZone          string `yaml:"time_zone"`
+	DateFormat        string `yaml:"date_format"`
+
+	Shards  int    `yaml:"shards"`
+	Order   string `yaml:"order"`
+	MaxDisk Size   `yaml:"max_disk"` // 0 means a fair share of Buffer.MaxDisk
+}
+
+// NewField says what becomes of a field that has no column.
+type NewField struct {
+	Mode   string
+	KeepIn string // the VARIANT column, under NewFieldKeepIn
+}
+
+// Columns are the declared columns of a table that Sluice makes, in order.
+type Columns []Column
+
+// Column is one declared column.
+type Column struct {
+	Name    string
+	Type    string
+	NotNull bool
+	Default string // SQL text
+}
+
+// Rule restricts a column's values beyond its type.
+type Rule struct {
+	Required bool     `yaml:"required"`
+	Min      string   `yaml:"min"`
+	Max      string   `yaml:"max"`
+	Allowed  []string `yaml:"allowed"`
+	Pattern  string   `yaml:"pattern"`
+}
+
+// Dedupe drops a row whose key was stored within the window.
+type Dedupe struct {
+	Key     []string      `yaml:"key"`
+	Window  time.Duration `yaml:"window"`
+	MaxKeys int           `yaml:"max_keys"`
+}
+
+func (d *Dedupe) setDefaults() { *d = Dedupe{Window: day, MaxKeys: 10_000_000} }
+
+// DefaultStream returns the settings of a stream that is declared with none.
+func DefaultStream() Stream {
+	return Stream{
+		DeadLetterTable:    "SLUICE_DEAD_LETTERS",
+		IngestedAt:         true,
+		RowID:              true,
+		OnNewField:         NewField{Mode: NewFieldReject},
+		OnBadRow:           BadRowDeadLetter,
+		DeadLetterOriginal: true,
+		BinaryInput:        "hex",
+		PipeBinaryFormat:   "base64",
+		Shards:             1,
+		Order:              OrderProducer,
+	}
+}
+
+// DevStream returns the Wildcard entry of `sluice dev`, under which tables are
+// made and grown from the rows.
+func DevStream() Stream {
+	s := DefaultStream()
+	s.Create, s.Widen, s.OnNewField.Mode = true, true, NewFieldAdd
+	return s
+}
+
+func (s *Stream) setDefaults() { *s = DefaultStream() }
+
+// Stream returns the settings that serve name. declared is false when they are
+// the Wildcard's, and ok is false when there are none.
+func (c *Config) Stream(name string) (s Stream, declared, ok bool) {
+	if s, ok = c.Streams[strings.ToLower(name)]; ok && name != Wildcard {
+		return s, true, true
+	}
+	s, ok = c.Streams[Wildcard]
+	return s, false, ok
+}
+
+// DefaultTable returns the stored name of the table of a stream that names
+// none. It may start with a digit, so it is not always a bare SQL identifier.
+func DefaultTable(stream string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, strings.ToUpper(stream))
+}
