@@ -1,0 +1,3 @@
+package format
+
+type jsonDecoder struct{ Decoder }

@@ -1,0 +1,97 @@
+// Package rowplan turns the bytes of a batch into the lines that Snowflake gets. A Plan, compiled for one
+// version of a table, decodes each row, transforms it, checks every value against its column and writes it
+// in one unambiguous form. Every row comes out exactly once: as a line, as a refusal, or in a count.
+//
+// The package does no I/O, and allocates nothing for a good row.
+package rowplan
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/internal/format"
+	"github.com/sluice/sluice/internal/schema"
+)
+
+// NewField says what becomes of a field for which the table has no column.
+type NewField uint8
+
+// The modes.
+const (
+	Reject NewField = iota // refuse the row
+	Add                    // ask for a column
+	Ignore                 // leave the field out
+	KeepIn                 // gather such fields in the column Options.KeepIn
+)
+
+// Rule is what a column's values must satisfy beyond their type. Min, Max and Allowed are read as values
+// of the column's type. Pattern is a Go regular expression that must match the whole value.
+type Rule struct {
+	Required bool
+	Min, Max string
+	Allowed  []string
+	Pattern  string
+}
+
+// Options is a stream's settings. Columns are named as fields are, by the naming rule.
+type Options struct {
+	OnNewField   NewField
+	KeepIn       string
+	Widen        bool // ask for a wider type when a value outgrows an inferred column
+	Transform    string
+	Rules        map[string]Rule
+	DedupeKey    []string
+	Format       format.Options
+	MaxColumns   int    // 0 means 1,000
+	BinaryInput  string // how producers spell binary values in text: hex (default) or base64
+	BinaryOutput string // how the pipe reads them: base64 (default) or hex
+	TimeZone     string // the IANA zone of times that name none; default UTC
+	DateFormat   string // a Snowflake format, such as DD/MM/YYYY
+}
+
+// Batch is rows as a producer sent them.
+type Batch struct {
+	Spec     format.Spec
+	Data     []byte
+	Producer string
+	Sequence uint64
+	Headers  map[string]string
+	Now      time.Time
+	// IDPrefix, followed by the count of the accepted row from 1, is its _SLUICE_ROW. It must be JSON-safe.
+	IDPrefix string
+	// Frozen, if set, is the refusal for a row that needs a schema change, in place of ErrSchemaChange.
+	Frozen *Reason
+}
+
+// Reason is why a row is refused. It never holds a value.
+type Reason struct{ Code, Message string }
+
+// Refusal is one refused row.
+type Refusal struct {
+	Row    int
+	Part   int // 0 for the whole input row; n for the nth row that FLATTEN made of it
+	Column string
+	Reason
+	Original []byte // the input row as a batch of one; valid during the call
+}
+
+// Output receives what Run makes. If Run fails, all it received must be discarded.
+type Output struct {
+	// ChunkBytes bounds a chunk, unless it is a single row. Zero means no bound.
+	ChunkBytes int
+	// Chunk takes whole lines, each ending in a line feed. They are valid during the call.
+	Chunk  func(lines []byte, rows int) error
+	Refuse func(Refusal) error
+	// Keep is asked about each good row when there is a DedupeKey. False counts the row as deduplicated.
+	Keep func(key [16]byte) bool
+}
+
+// Counts says what became of a batch's rows.
+type Counts struct{ Accepted, Rejected, Filtered, Deduplicated int }
+
+// Changes is what a table needs in order to hold a batch. Widen gives each column with its new type.
+type Changes struct{ Add, Widen []schema.Column }
+
+// ErrSchemaChange says that the table must change first: call Discover, apply its Changes, compile a new
+// Plan and run the batch again.
+var ErrSchemaChange = errors.New("the batch needs a change to the table")
