@@ -1,0 +1,81 @@
+package channels
+
+import "context"
+
+// Position is a row's place within one channel. Positions rise and may have
+// gaps. Zero is before the first row.
+type Position uint64
+
+// A Chunk is a run of rows that is sent whole or not at all. It must fit one
+// request: 16,000,000 bytes, and 4,000,000 once compressed. A chunk that does
+// not blocks its channel.
+type Chunk struct {
+	// First and Last are the positions of the first and last row.
+	First, Last Position
+	// Rows is the number of lines, at least one.
+	Rows int
+	// Data is one JSON object a line, each line ending in \n.
+	Data []byte
+	// Zstd says that Data is those lines as one zstd frame, to be sent as is.
+	Zstd bool
+	// Size is the length of the lines before compression. It is needed only
+	// with Zstd.
+	Size int
+	// Version is that of the table's schema. The channel is reopened before
+	// the first chunk of a higher one, so that Snowflake sees new columns.
+	Version uint64
+}
+
+// A Source is an ordered log of rows and a durable place for a [Mark]. Its
+// functions are called from [Channel.Run], one at a time. An error from any of
+// them ends Run.
+type Source struct {
+	// ID names this log for its whole life: 1 to 64 letters, digits and
+	// underscores. A log that starts again from nothing needs a new one.
+	ID string
+	// Read calls yield with the chunks that follow after, in order, until there
+	// are no more for now or yield returns false, in which case that chunk was
+	// not taken. It must not wait for new rows, and must yield only durable
+	// ones. Data need only be valid during the call to yield. after is the
+	// Mark's Committed or some later chunk's Last; it moves back when rows
+	// have to be sent again. A Client runs only a few Reads at once.
+	Read func(ctx context.Context, after Position, yield func(Chunk) bool) error
+	// Save stores the mark, and returns once it is durable.
+	Save func(ctx context.Context, mark Mark) error
+	// Fence is for logs that can pass from one process to another, and is
+	// otherwise nil. It proves that this process still owns the log, and is
+	// called before every open. With it, a commit made by an earlier owner
+	// leads to a reopen instead of a halt.
+	Fence func(ctx context.Context) error
+}
+
+// A Mark is all that a channel must remember across restarts. The zero Mark is
+// that of a new channel. Its JSON form is stable; store it whole.
+type Mark struct {
+	// Committed is the highest position Snowflake has confirmed. It never falls.
+	Committed Position `json:"committed,omitzero"`
+	// Reserved is the highest position that may have been sent.
+	Reserved Position `json:"reserved,omitzero"`
+	// Refused counts, over all time, the rows up to Committed that Snowflake
+	// refused. It never falls, and may rise a little after Committed does.
+	Refused int64 `json:"refused,omitzero"`
+
+	// The remaining fields are the channel's own bookkeeping.
+
+	// CreatedOn tells Snowflake's channel from a later one of the same name.
+	CreatedOn int64 `json:"created_on,omitzero"`
+	// Adopted is what Committed was when that channel was taken into use.
+	Adopted Position `json:"adopted,omitzero"`
+	// Overruled is the offset token that caused the latest halt.
+	Overruled string `json:"overruled,omitzero"`
+	// Halt is the cause of a halt that has not been resolved.
+	Halt string `json:"halt,omitzero"`
+	// Resolved says that the next open is to accept the channel as it finds it.
+	Resolved bool `json:"resolved,omitzero"`
+	// Errors is how much of Snowflake's error counter has been accounted for.
+	Errors int64 `json:"errors,omitzero"`
+	// Parsed is what Snowflake's row counter should reach, or -1 if unknown.
+	Parsed int64 `json:"parsed,omitzero"`
+	// Counting says that those counters may still be behind Committed.
+	Counting bool `json:"counting,omitzero"`
+}

@@ -1,0 +1,35 @@
+package channels
+
+// State says what a channel is doing.
+type State string
+
+// The states of a channel. Only Blocked and Halted need a person.
+const (
+	Idle       State = "idle"       // Nothing waits to be sent or committed.
+	Opening    State = "opening"    // Asking Snowflake where to resume.
+	Settling   State = "settling"   // Making sure that earlier appends are not still landing.
+	Sending    State = "sending"    // Appending rows, or waiting for their commit.
+	Recovering State = "recovering" // Letting earlier appends commit before a reopen.
+	Paused     State = "paused"     // Held by Pause.
+	Blocked    State = "blocked"    // Refused by Snowflake; resumes by itself once the cause is gone.
+	Halted     State = "halted"     // Stopped until Resolve.
+)
+
+// Status is a channel at one moment.
+type Status struct {
+	State State
+	// Cause is why delivery is failing, and is empty when it is not. Remedy is
+	// what to do about it, and is set when the channel is Blocked or Halted.
+	Cause, Remedy string
+	// Mark is the last one saved. In a halted channel the doubtful rows are
+	// those after Mark.Committed, up to and including Mark.Reserved.
+	Mark Mark
+	// Sent is the last position that Snowflake has received or committed.
+	Sent Position
+	// Appends and BytesSent count the appends that Snowflake took and their
+	// uncompressed bytes, resent ones included, since NewChannel.
+	Appends, BytesSent int64
+	// Throttled and Errors count the calls that were answered with 429 and
+	// those that failed otherwise, since NewChannel.
+	Throttled, Errors int64
+}
