@@ -32,10 +32,11 @@ var (
 	// ErrCorrupt means that stored data is damaged. Trying again will not
 	// help; the error's text names the place and the remedy.
 	ErrCorrupt = errors.New("log is damaged")
-	// ErrFull means that the storage ran out of space.
+	// ErrFull means that the storage ran out of space. While Append answers
+	// with it, a log that has not failed still reads, checkpoints and trims.
 	ErrFull = errors.New("no space left for the log")
-	// ErrTrimmed means that a reader's next record, or the body of its current
-	// one, was freed by Trim. A new reader starts at the first record kept.
+	// ErrTrimmed means that Trim freed a record between Next and the request
+	// for its body.
 	ErrTrimmed = errors.New("record was trimmed")
 	// ErrLost is the answer to a request for the body of a Lost record.
 	ErrLost = errors.New("record was lost to damage")
@@ -130,7 +131,7 @@ type Log interface {
 // goroutine at a time. An idle one holds little memory.
 type Reader interface {
 	// Next returns false at the durable end, without waiting; a later call sees
-	// later records.
+	// later records. It passes over records that Trim has freed meanwhile.
 	Next() (Record, bool, error)
 	// Body appends the current record's verified body to dst.
 	Body(dst []byte) ([]byte, error)
