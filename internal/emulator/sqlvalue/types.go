@@ -211,3 +211,16 @@ func Common(a, b Type) (Type, bool) {
 	}
 	return a.Kind.Type(), true
 }
+
+// Typed is a value together with its type.
+type Typed struct {
+	Type  Type
+	Value any
+}
+
+// Column is a column of a result.
+type Column struct {
+	Name    string
+	Type    Type
+	NotNull bool
+}
