@@ -39,7 +39,7 @@ type Format struct {
 	// preceded by its length as a varint). Later versions may add names.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// For "protobuf": a serialized google.protobuf.FileDescriptorSet that holds
-	// the row's message and everything it imports.
+	// the row's message and everything it imports. Under 1 MiB.
 	DescriptorSet []byte `protobuf:"bytes,2,opt,name=descriptor_set,json=descriptorSet,proto3" json:"descriptor_set,omitempty"`
 	// For "protobuf": the full name of the row's message.
 	MessageName   string `protobuf:"bytes,3,opt,name=message_name,json=messageName,proto3" json:"message_name,omitempty"`
@@ -1254,14 +1254,16 @@ type GetStreamResponse struct {
 	Cause string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
 	// What an operator can do about the cause.
 	Remedy string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
-	// Its table.
+	// Its table's columns.
 	Schema *Schema `protobuf:"bytes,5,opt,name=schema,proto3" json:"schema,omitempty"`
 	// Its Snowpipe Streaming channels.
 	Channels []*Channel `protobuf:"bytes,6,rep,name=channels,proto3" json:"channels,omitempty"`
 	// Where its rows are.
 	Rows *RowCounts `protobuf:"bytes,7,opt,name=rows,proto3" json:"rows,omitempty"`
 	// Things an operator should know that do not stop the stream.
-	Alarms        []string `protobuf:"bytes,8,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	Alarms []string `protobuf:"bytes,8,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	// Its table's full name.
+	Table         string `protobuf:"bytes,9,opt,name=table,proto3" json:"table,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1352,13 +1354,18 @@ func (x *GetStreamResponse) GetAlarms() []string {
 	return nil
 }
 
+func (x *GetStreamResponse) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
 // Schema describes a table.
 type Schema struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The table's full name.
-	Table string `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	// Its columns, in order.
-	Columns       []*Column `protobuf:"bytes,2,rep,name=columns,proto3" json:"columns,omitempty"`
+	Columns       []*Column `protobuf:"bytes,1,rep,name=columns,proto3" json:"columns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1391,13 +1398,6 @@ func (x *Schema) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Schema.ProtoReflect.Descriptor instead.
 func (*Schema) Descriptor() ([]byte, []int) {
 	return file_sluice_v1_ingest_proto_rawDescGZIP(), []int{19}
-}
-
-func (x *Schema) GetTable() string {
-	if x != nil {
-		return x.Table
-	}
-	return ""
 }
 
 func (x *Schema) GetColumns() []*Column {
@@ -1712,7 +1712,8 @@ type ErrorDetail struct {
 	RetryDelayMs uint32 `protobuf:"varint,3,opt,name=retry_delay_ms,json=retryDelayMs,proto3" json:"retry_delay_ms,omitempty"`
 	// The producer's last sequence, when a sequence was refused.
 	LastSequence *uint64 `protobuf:"varint,4,opt,name=last_sequence,json=lastSequence,proto3,oneof" json:"last_sequence,omitempty"`
-	// The rows at fault, when a batch was refused for its rows: at most 100.
+	// The rows at fault, when a batch was refused for its rows: the first few
+	// dozen, since gRPC allows an error only a few kilobytes.
 	Errors        []*RowError `protobuf:"bytes,5,rep,name=errors,proto3" json:"errors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1868,7 +1869,7 @@ const file_sluice_v1_ingest_proto_rawDesc = "" +
 	"\x16committed_offset_token\x18\x04 \x01(\tR\x14committedOffsetToken\x12\x15\n" +
 	"\x06log_id\x18\x05 \x01(\tR\x05logId\"*\n" +
 	"\x10GetStreamRequest\x12\x16\n" +
-	"\x06stream\x18\x01 \x01(\tR\x06stream\"\x88\x02\n" +
+	"\x06stream\x18\x01 \x01(\tR\x06stream\"\x9e\x02\n" +
 	"\x11GetStreamResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1877,10 +1878,10 @@ const file_sluice_v1_ingest_proto_rawDesc = "" +
 	"\x06schema\x18\x05 \x01(\v2\x11.sluice.v1.SchemaR\x06schema\x12.\n" +
 	"\bchannels\x18\x06 \x03(\v2\x12.sluice.v1.ChannelR\bchannels\x12(\n" +
 	"\x04rows\x18\a \x01(\v2\x14.sluice.v1.RowCountsR\x04rows\x12\x16\n" +
-	"\x06alarms\x18\b \x03(\tR\x06alarms\"K\n" +
-	"\x06Schema\x12\x14\n" +
-	"\x05table\x18\x01 \x01(\tR\x05table\x12+\n" +
-	"\acolumns\x18\x02 \x03(\v2\x11.sluice.v1.ColumnR\acolumns\"l\n" +
+	"\x06alarms\x18\b \x03(\tR\x06alarms\x12\x14\n" +
+	"\x05table\x18\t \x01(\tR\x05table\"5\n" +
+	"\x06Schema\x12+\n" +
+	"\acolumns\x18\x01 \x03(\v2\x11.sluice.v1.ColumnR\acolumns\"l\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x19\n" +
