@@ -1,0 +1,239 @@
+package cast
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/sluice/sluice/internal/format"
+	"github.com/sluice/sluice/internal/schema"
+)
+
+var (
+	notDate    = invalid("is not a date or time in a known form; send ISO 8601, such as 2026-03-09T14:05:06Z, or set date_format")
+	notTime    = invalid("is not a time of day; send one such as 14:05:06")
+	noSuchDate = invalid("is not on the calendar or the clock; check the month, day, hour and second")
+	outOfYears = &format.Fault{Code: CodeOutOfRange, Message: "is not within the years 1 to 9999"}
+	dayFirst   = &format.Fault{Code: CodeDateFormat, Message: "has the day before the month, and such dates are read month first; " +
+		"set date_format: DD/MM/YYYY"}
+	otherOrder = &format.Fault{Code: CodeDateFormat, Message: "has day and month the other way round from the stream's date_format; " +
+		"change the dates or the setting"}
+)
+
+// TemporalType is the type of the values of a date, time or timestamp column.
+func TemporalType(k schema.Kind) format.Type { return format.Date + format.Type(k-schema.Date) }
+
+// Moment reads a date or a timestamp from text, from an epoch number, or from a value of such a type. A Time
+// gives that time on 1970-01-01. No zone is assumed; see Localize.
+func (c *Caster) Moment(v format.Value) (Moment, *format.Fault) {
+	var t timeText
+	switch v.Type {
+	case format.Time:
+		return timeOfDay(v.Data)
+	case format.Number, format.Float:
+		return fromEpoch(v.Data)
+	case format.Date, format.TimestampNTZ, format.TimestampLTZ, format.TimestampTZ:
+		if !t.restart(v.Data).isoForm() || !t.valid() {
+			return Moment{}, outOfYears
+		}
+		return t.moment(), nil
+	case format.String:
+		return c.parseMoment(bytes.TrimSpace(v.Data))
+	}
+	return Moment{}, c.refuse(CodeWrongType, v, schema.Of(schema.TimestampNTZ))
+}
+
+func (c *Caster) parseMoment(text []byte) (Moment, *format.Fault) {
+	var t timeText
+	layout := c.settings().Layout
+	inLayout := layout != nil && layout.read(t.restart(text), true)
+	// A stream that states its order of day and month is never read in another.
+	if !inLayout && !t.standardForm(text, layout == nil) {
+		if _, digits := cutSign(text); format.NumberEnd(digits, 0) == len(digits) && !bytes.ContainsAny(digits, "eE") {
+			return fromEpoch(text)
+		}
+		return Moment{}, notDate
+	}
+	if t.valid() {
+		return t.moment(), nil
+	}
+	switch t.day, t.month = t.month, t.day; {
+	case t.valid() && inLayout:
+		return Moment{}, otherOrder
+	case t.valid() && bytes.IndexByte(text, '/') >= 0:
+		return Moment{}, dayFirst
+	}
+	return Moment{}, noSuchDate
+}
+
+// LayoutType says what the stream's date format makes of text: Date, TimestampNTZ, TimestampTZ or Null.
+// A date with its day and month the wrong way round counts, so that it is refused rather than kept as text.
+func (c *Caster) LayoutType(text []byte) format.Type {
+	layout := c.settings().Layout
+	var t timeText
+	t.restart(text).hour = -1
+	if layout == nil || !layout.read(&t, true) {
+		return format.Null
+	}
+	if !t.valid() {
+		if t.day, t.month = t.month, t.day; !t.valid() {
+			return format.Null
+		}
+	}
+	switch {
+	case t.hour < 0:
+		return format.Date
+	case t.zoned:
+		return format.TimestampTZ
+	}
+	return format.TimestampNTZ
+}
+
+// fromEpoch reads a count from 1970 in UTC. As in Snowflake, its size gives its unit: seconds up to a
+// thousand years' worth, then milliseconds, microseconds and nanoseconds.
+func fromEpoch(text []byte) (Moment, *format.Fault) {
+	const thousandYears = 31536000000
+	d, ok := ParseDecimal(text)
+	if !ok || d.Whole() > 21 {
+		return Moment{}, outOfYears
+	}
+	m, point := Moment{Zoned: true}, d.point
+	for ; ; point -= 3 {
+		m.Unix = 0
+		for i := 0; i < point && m.Unix <= maxUnix; i++ {
+			m.Unix = m.Unix*10 + int64(d.digit(i)-'0')
+		}
+		if m.Unix < thousandYears || point == d.point-9 {
+			break
+		}
+	}
+	for i := range 9 {
+		m.Nanos = m.Nanos*10 + int(d.digit(point+i)-'0')
+	}
+	if d.negative {
+		if m.Unix = -m.Unix; m.Nanos > 0 {
+			m.Unix, m.Nanos = m.Unix-1, 1e9-m.Nanos
+		}
+	}
+	if !m.InRange() {
+		return Moment{}, outOfYears
+	}
+	return m, nil
+}
+
+func timeOfDay(text []byte) (Moment, *format.Fault) {
+	var t timeText
+	if !t.restart(bytes.TrimSpace(text)).clock(true) || !t.done() || !t.valid() {
+		return Moment{}, notTime
+	}
+	return t.moment(), nil
+}
+
+// Localize gives a moment that has no offset the one that the stream's time zone had then.
+func (c *Caster) Localize(m Moment) Moment {
+	zone := c.settings().Zone
+	if m.Zoned || zone == nil {
+		m.Zoned = true
+		return m
+	}
+	// Of the offsets on either side of a change of the clocks, the earlier is used unless only the later
+	// fits: a repeated hour means its first passing, and a skipped one is read as if the clocks had not moved.
+	offsetAt := func(unix int64) int {
+		_, offset := time.Unix(unix, 0).In(zone).Zone()
+		return offset
+	}
+	before, after := offsetAt(m.Unix-secondsPerDay), offsetAt(m.Unix+secondsPerDay)
+	m.Offset, m.Zoned = before, true
+	if before != after && offsetAt(m.Unix-int64(before)) != before && offsetAt(m.Unix-int64(after)) == after {
+		m.Offset = after
+	}
+	if m.Offset%60 != 0 { // Local mean time, which an offset in minutes cannot express.
+		m.Unix, m.Offset = m.Instant(), 0
+	}
+	return m
+}
+
+func (c *Caster) toTemporal(v format.Value, t schema.Type) (format.Value, *format.Fault) {
+	target := TemporalType(t.Kind)
+	if v.Type == format.String && (c.Settings == nil || c.Layout == nil) || v.Type >= format.Date {
+		if text := c.respell(v.Data, target, t.Scale); text != nil {
+			return format.Value{Type: target, Data: text}, nil
+		}
+	}
+	m, fault := c.momentFor(v, t)
+	if fault != nil {
+		return format.Value{}, fault
+	}
+	if target >= format.TimestampLTZ {
+		m = c.Localize(m)
+	}
+	if !m.InRange() {
+		return format.Value{}, outOfYears
+	}
+	m.Nanos -= m.Nanos % [...]int{1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 100, 10, 1}[t.Scale]
+	return format.Value{Type: target, Data: c.Arena.Keep(AppendMoment(c.Arena.Tail(), m, target))}, nil
+}
+
+// momentFor reads v for a column of type t, which decides what kinds of value will do.
+func (c *Caster) momentFor(v format.Value, t schema.Type) (Moment, *format.Fault) {
+	switch v.Type {
+	case format.String:
+		if t.Kind != schema.Time {
+			return c.Moment(v)
+		}
+		m, fault := timeOfDay(v.Data)
+		if fault != nil && bytes.IndexByte(v.Data, ':') < 0 {
+			if digits, rest := cutDigits(v.Data); len(digits) > 0 && len(rest) == 0 {
+				return fromEpoch(digits)
+			}
+		}
+		return m, fault
+	case format.Number, format.Float:
+		if t.Kind >= schema.TimestampNTZ {
+			return c.Moment(v)
+		}
+	case format.Date:
+		if t.Kind != schema.Time {
+			return c.Moment(v)
+		}
+	case format.Time:
+		if t.Kind == schema.Time {
+			return c.Moment(v)
+		}
+	case format.TimestampNTZ, format.TimestampLTZ, format.TimestampTZ:
+		return c.Moment(v)
+	}
+	return Moment{}, c.refuse(CodeWrongType, v, t)
+}
+
+// respell is the short way for ISO 8601 text that needs at most its T or its Z changed. Otherwise it is nil.
+func (c *Caster) respell(text []byte, target format.Type, scale int) []byte {
+	found, decimals := ISOType(text)
+	if found == format.Date && target == format.Date {
+		return text
+	}
+	if found < format.TimestampNTZ || target < format.TimestampNTZ || decimals > scale {
+		return nil
+	}
+	end := stampLength + decimals + min(decimals, 1)
+	wall, offset := text[:end], text[end:]
+	switch {
+	case target == format.TimestampNTZ:
+		if text[dateLength] == 'T' {
+			return wall
+		}
+		offset = nil
+	case len(offset) > 1:
+		if text[dateLength] == 'T' {
+			return text
+		}
+	case len(offset) == 1 || c.settings().Zone == nil:
+		offset = utcOffset
+	default:
+		return nil
+	}
+	out := append(append(c.Arena.Tail(), wall...), offset...)
+	out[dateLength] = 'T'
+	return c.Arena.Keep(out)
+}
+
+var utcOffset = []byte("+00:00")

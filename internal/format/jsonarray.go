@@ -1,0 +1,215 @@
+package format
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// arrayState is the place in a batch whose rows are the elements of arrays: one array that is the whole
+// batch, or the array at path in each of its objects, which are then called envelopes.
+type arrayState struct {
+	used   bool
+	inside bool // within an array of rows
+	first  bool // nothing has been read yet in the innermost array or object
+
+	path  []string
+	level int // objects open around pos
+	found int // names of path that the current envelope has shown
+}
+
+// isArray tells a batch that is one array from lines of which the first happens to be an array.
+func (d *jsonDecoder) isArray(first int) bool {
+	if first == len(d.batch) || d.batch[first] != '[' {
+		return false
+	}
+	end := d.lineEnd(first)
+	next := skipSpace(d.batch, end)
+	return next == len(d.batch) || d.batch[next] != '{' && d.batch[next] != '[' || d.awaitsValue(end)
+}
+
+func (d *jsonDecoder) unreadable(format string, args ...any) error {
+	return &Error{Row: d.row.Number + 1, Message: fmt.Sprintf(format, args...) + "; no row of the batch was taken"}
+}
+
+func (d *jsonDecoder) malformed(p problem) error {
+	d.data = d.batch
+	d.fail(p, d.pos)
+	return d.unreadable("%s", d.fault(0).Message)
+}
+
+// nextByte moves past white space and returns the byte there, or 0.
+func (d *jsonDecoder) nextByte() byte {
+	if d.skipBlank(); d.pos == len(d.batch) {
+		return 0
+	}
+	return d.batch[d.pos]
+}
+
+// nextItem moves to the next item of the open array or object, or past its end.
+func (d *jsonDecoder) nextItem(closer byte) (more bool, err error) {
+	first := d.arrays.first
+	d.arrays.first = false
+	switch c := d.nextByte(); {
+	case c == closer:
+		d.pos++
+		return false, nil
+	case first:
+	case c == ',':
+		d.pos++
+		d.skipBlank()
+	default:
+		return false, d.malformed(wantComma)
+	}
+	return true, nil
+}
+
+func (d *jsonDecoder) nextElement() (*Row, error) {
+	for {
+		if !d.arrays.inside {
+			if err := d.findArray(); err != nil {
+				return nil, err
+			}
+		}
+		more, err := d.nextItem(']')
+		if err != nil {
+			return nil, err
+		}
+		if more {
+			return d.readElement()
+		}
+		d.arrays.inside = false
+	}
+}
+
+func (d *jsonDecoder) readElement() (*Row, error) {
+	d.start = d.pos
+	if d.nextByte() == '{' {
+		d.end, d.row.Fault = d.scanWithin(len(d.batch))
+	} else {
+		d.data, d.keys.keys = d.batch, d.keys.keys[:0]
+		d.end, d.row.Fault = d.value(d.start, 0), faultNotAnObject
+	}
+	if d.end < 0 {
+		// After a mistake of syntax there is no telling where the next element begins.
+		if d.problem < badUTF8 && d.at-d.start < d.maxRowBytes {
+			return nil, d.unreadable("%s", d.fault(0).Message)
+		}
+		if d.end = skipValue(d.batch, d.start); d.end < 0 {
+			return nil, d.malformed(cutShort)
+		}
+	}
+	if size := d.end - d.start; size > d.maxRowBytes {
+		d.row.Fault = TooLarge(size, d.maxRowBytes)
+	}
+	d.pos = d.end
+	d.row.Number++
+	return &d.row, nil
+}
+
+// findArray moves into the next array of rows, or returns io.EOF.
+func (d *jsonDecoder) findArray() error {
+	a := &d.arrays
+	for !a.inside {
+		if a.level > 0 {
+			if err := d.envelopeMember(); err != nil {
+				return err
+			}
+			continue
+		}
+		switch c := d.nextByte(); {
+		case d.pos == len(d.batch):
+			return io.EOF
+		case a.path == nil:
+			return d.unreadable("there is more after the array; send one array, or one object a line")
+		case c != '{':
+			return d.noRowsAt()
+		}
+		d.pos++
+		a.level, a.found, a.first = 1, 0, true
+	}
+	return nil
+}
+
+func (d *jsonDecoder) noRowsAt() error {
+	return d.unreadable("the stream has rows_at: %s, but this is not an object with one array there; "+
+		"send rows in that envelope, or change rows_at", strings.Join(d.arrays.path, "."))
+}
+
+// envelopeMember passes one member of an envelope, enters it if it is on the path, or closes the object.
+func (d *jsonDecoder) envelopeMember() error {
+	a := &d.arrays
+	more, err := d.nextItem('}')
+	if err != nil {
+		return err
+	}
+	if !more {
+		if a.level--; a.found < len(a.path) {
+			return d.noRowsAt()
+		}
+		return nil
+	}
+	name, err := d.memberName()
+	if err != nil {
+		return err
+	}
+	onPath, last := string(name) == a.path[a.level-1], a.level == len(a.path)
+	switch c := d.nextByte(); {
+	case onPath && a.found >= a.level:
+		return d.noRowsAt()
+	case onPath && last && c == '[':
+		a.inside, a.first, a.found = true, true, a.level
+		d.pos++
+	case onPath && !last && c == '{':
+		a.level, a.first, a.found = a.level+1, true, a.level
+		d.pos++
+	case onPath && (!last || c != 'n'):
+		return d.noRowsAt()
+	default:
+		if onPath { // null is how some encoders write an empty list.
+			a.found = a.level
+		}
+		d.keys.keys = d.keys.keys[:0]
+		if d.pos = d.value(d.pos, 0); d.pos < 0 {
+			return d.unreadable("%s", d.fault(0).Message)
+		}
+	}
+	return nil
+}
+
+// memberName reads a name and its colon.
+func (d *jsonDecoder) memberName() ([]byte, error) {
+	if d.nextByte() != '"' {
+		return nil, d.malformed(wantName)
+	}
+	d.data = d.batch
+	end := d.str(d.pos)
+	if end < 0 {
+		return nil, d.unreadable("%s", d.fault(0).Message)
+	}
+	d.arena.Reset()
+	name := d.text(d.batch[d.pos:end], &d.arena)
+	if d.pos = end; d.nextByte() != ':' {
+		return nil, d.malformed(wantColon)
+	}
+	d.pos++
+	return name, nil
+}
+
+// wrap makes a batch of one element. An object needs no brackets unless an envelope is expected.
+func (d *jsonDecoder) wrap(element []byte) []byte {
+	if d.arrays.path == nil && element[0] == '{' && (d.row.Fault == nil || bytes.IndexByte(element, '\n') < 0) {
+		return element
+	}
+	out := d.wrapped[:0]
+	for _, name := range d.arrays.path {
+		out = append(AppendString(append(out, '{'), []byte(name)), ':')
+	}
+	out = append(append(append(out, '['), element...), ']')
+	for range d.arrays.path {
+		out = append(out, '}')
+	}
+	d.wrapped = out
+	return out
+}

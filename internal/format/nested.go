@@ -1,0 +1,81 @@
+package format
+
+import (
+	"bytes"
+	"sync"
+)
+
+// Cursor walks the members of an Object or the elements of an Array.
+type Cursor struct {
+	Name  []byte // nil in an array
+	Value Value
+
+	data  []byte
+	next  int
+	arena *Arena
+}
+
+// Members returns a Cursor before the first member of v. It finds none if v is not an Object. Strings with
+// escapes are decoded into a.
+func Members(v Value, a *Arena) Cursor { return cursorIf(Object, v, a) }
+
+// Elements is Members for an Array.
+func Elements(v Value, a *Arena) Cursor { return cursorIf(Array, v, a) }
+
+func cursorIf(t Type, v Value, a *Arena) Cursor {
+	if v.Type != t {
+		return Cursor{}
+	}
+	return Cursor{data: v.Data, next: 1, arena: a}
+}
+
+// Next moves on, and reports whether there was anything to move to.
+func (c *Cursor) Next() bool {
+	i := c.next
+	if i >= len(c.data)-1 {
+		return false
+	}
+	if c.data[0] == '{' {
+		end := skipString(c.data, i)
+		c.Name, _ = c.text(i, end)
+		i = end + 1
+	}
+	end := skipValue(c.data, i)
+	switch c.Value = (Value{Type: typeOf[c.data[i]]}); c.Value.Type {
+	case Null:
+	case String:
+		c.Value.Data, c.Value.Plain = c.text(i, end)
+	default:
+		c.Value.Data = c.data[i:end:end]
+	}
+	c.next = end + 1
+	return true
+}
+
+func (c *Cursor) text(start, end int) (text []byte, plain bool) {
+	raw := c.data[start+1 : end-1 : end-1]
+	if bytes.IndexByte(raw, '\\') < 0 {
+		return raw, true
+	}
+	return c.arena.Keep(appendUnescaped(c.arena.Tail(), raw)), false
+}
+
+var scanners = sync.Pool{New: func() any { return &scanner{maxDepth: DefaultMaxDepth} }}
+
+// ParseJSON reads text as one JSON value, as strictly as a row is read. The Value points into text or a.
+func ParseJSON(text []byte, a *Arena) (Value, *Fault) {
+	s, _ := scanners.Get().(*scanner)
+	defer func() {
+		s.data = nil
+		scanners.Put(s)
+	}()
+	s.data, s.keys.keys = text, s.keys.keys[:0]
+	var v Value
+	switch end := s.read(&v, skipSpace(text, 0), 0, a); {
+	case end < 0:
+		return Value{}, s.fault(0)
+	case skipSpace(text, end) < len(text):
+		return Value{}, &Fault{Code: CodeInvalidJSON, Message: "not valid JSON: there is more after the value"}
+	}
+	return v, nil
+}
