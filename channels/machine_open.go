@@ -1,0 +1,154 @@
+package channels
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/sluice/sluice/internal/snowpipe"
+)
+
+// mayDiscard says that an open has waited long enough for uncommitted rows.
+func (m *machine) mayDiscard(now time.Time) bool {
+	return !m.uncommitted.IsZero() && now.Sub(m.uncommitted) >= m.opts.ForceOpenAfter
+}
+
+func (m *machine) openFailed(now time.Time, err *snowpipe.Error) {
+	m.opens++
+	if err.Kind == snowpipe.Uncommitted {
+		// An ordinary wait for a commit, not a failure.
+		if m.uncommitted.IsZero() {
+			m.uncommitted = now
+		}
+		m.trouble.retryAt = now.Add(m.jitter(m.opts.PollInterval))
+		return
+	}
+	if err.Kind == snowpipe.Unknown && !err.Unsent {
+		m.trouble.lostOpen = true
+	}
+	m.fail(now, err, onOpen)
+}
+
+// opened takes the answer to an open. epoch must never have been used before.
+func (m *machine) opened(now time.Time, epoch string, at snowpipe.Continuation, s snowpipe.Status) {
+	m.opens++
+	m.uncommitted = time.Time{}
+	if m.trouble.stage <= onOpen {
+		m.recovered()
+	}
+	if cause := m.resume(now, s); cause != "" {
+		m.halt(now, cause, s.OffsetToken)
+		return
+	}
+	m.count(now, s)
+	if m.inDoubt() {
+		m.enter(settling, now)
+	} else {
+		m.enter(sending, now)
+	}
+	m.epoch, m.at, m.openToken, m.openVersion = epoch, at, s.OffsetToken, m.seenVersion
+	m.sent, m.flights, m.progressed = m.mark.Committed, nil, now
+	if m.due.IsZero() {
+		m.due = now
+	}
+}
+
+// resume moves Committed to where sending must resume, or returns why that
+// cannot be known.
+func (m *machine) resume(now time.Time, s snowpipe.Status) (haltCause string) {
+	mark := &m.mark
+	token, ours := parseToken(s.OffsetToken, m.log)
+	inRange := ours && mark.Committed <= token.position && token.position <= mark.Reserved
+	same := s.CreatedOn != 0 && s.CreatedOn == mark.CreatedOn
+	switch {
+	case mark.Resolved:
+		if inRange && s.OffsetToken != mark.Overruled {
+			m.commit(now, token.position) // It landed after the halt.
+		}
+		mark.Resolved, mark.Overruled, mark.Reserved = false, s.OffsetToken, mark.Committed
+		m.adopt(now, s)
+	case s.OffsetToken == mark.Overruled && mark.Committed == mark.Adopted && (same || s.OffsetToken != ""):
+		// The channel is as it was adopted: nothing has committed since.
+	case inRange && s.OffsetToken != mark.Overruled:
+		m.commit(now, token.position)
+		if !same {
+			// The token survived, so the counters did if they have not fallen.
+			mark.CreatedOn, mark.Adopted, mark.Errors = s.CreatedOn, 0, min(mark.Errors, s.RowErrors)
+		}
+	case s.OffsetToken != "":
+		return m.strangeToken(s.OffsetToken)
+	case same:
+		return "Snowflake's offset token has been erased, by hand or by a failover, so rows that were committed may be gone"
+	case m.inDoubt():
+		return "the channel was made anew while rows were in flight: its table or pipe was replaced, or it was dropped or expired"
+	default:
+		if mark.CreatedOn != 0 {
+			m.note(slog.LevelWarn, "channel was made anew in Snowflake; no rows were in doubt")
+		}
+		mark.Overruled = ""
+		m.adopt(now, s)
+	}
+	return ""
+}
+
+// adopt starts afresh on the channel as it is, counters included.
+func (m *machine) adopt(now time.Time, s snowpipe.Status) {
+	m.mark.CreatedOn, m.mark.Adopted = s.CreatedOn, m.mark.Committed
+	m.mark.Errors, m.mark.Parsed, m.mark.Counting = s.RowErrors, s.RowsParsed, false
+	if s.OffsetToken != "" {
+		// The counters may be behind what came before.
+		m.mark.Parsed, m.mark.Counting, m.countBy = unknownCount, true, now.Add(m.opts.RecoverWait)
+	}
+}
+
+// strangeToken explains a token that this log cannot resume from.
+func (m *machine) strangeToken(text string) string {
+	token, ours := parseToken(text, m.log)
+	switch {
+	case !ours:
+		return fmt.Sprintf("Snowflake's offset token %.128q is not from this log: something else writes to this channel", text)
+	case token.position > m.mark.Reserved:
+		return fmt.Sprintf("Snowflake has committed position %d, but this log has sent only up to %d: "+
+			"it was restored from a backup, or a copy of it is running", token.position, m.mark.Reserved)
+	}
+	return fmt.Sprintf("Snowflake's offset token went back, by hand or by a failover, to position %d when %d had been committed, "+
+		"so rows that were committed may be gone", token.position, m.mark.Committed)
+}
+
+func (m *machine) halt(now time.Time, cause, token string) {
+	m.enter(closed, now)
+	m.trouble = trouble{}
+	m.mark.Halt, m.mark.Overruled = cause, token
+	m.noteHalt()
+}
+
+func (m *machine) noteHalt() {
+	m.note(slog.LevelError, "channel is halted", "cause", m.mark.Halt, "remedy", haltRemedy(m.mark))
+}
+
+func haltRemedy(mark Mark) string {
+	if mark.Reserved == mark.Committed {
+		return "remove the cause and check the table, then resolve the channel; no row that was sent is in doubt"
+	}
+	return fmt.Sprintf("remove the cause and look in the table for the rows after position %d up to %d, "+
+		"then resolve the channel: skip those that are there and resend the rest", mark.Committed, mark.Reserved)
+}
+
+// ErrNotHalted is the error of [Channel.Resolve] when there is no halt.
+var ErrNotHalted = errors.New("the channel is not halted")
+
+func (m *machine) resolve(now time.Time, through Position) error {
+	switch {
+	case m.mark.Halt == "":
+		return ErrNotHalted
+	case through < m.mark.Committed:
+		return fmt.Errorf("position %d is below %d, which is committed; resolve through that or a later one", through, m.mark.Committed)
+	}
+	m.note(slog.LevelWarn, "halt was resolved", "committed", m.mark.Committed, "through", through, "reserved", m.mark.Reserved)
+	m.mark.Committed, m.mark.Reserved = through, max(m.mark.Reserved, through)
+	m.mark.Halt, m.mark.Resolved = "", true
+	m.flights, m.sent = nil, through
+	m.enter(closed, now)
+	return nil
+}

@@ -1,0 +1,156 @@
+package channels
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/snowpipe"
+)
+
+const unknownCount = -1
+
+// A report is one channel's part of the answer to a status call.
+type report struct {
+	opens  int // The machine's count when the call was made.
+	asked  time.Time
+	err    *snowpipe.Error
+	exists bool
+	status snowpipe.Status
+}
+
+func (m *machine) polled(now time.Time, r report) {
+	if r.opens != m.opens || !m.wantsStatus() {
+		return
+	}
+	s := r.status
+	switch {
+	case r.err != nil:
+		m.pollFailed(now, r.err)
+		return
+	case !r.exists || s.CreatedOn != 0 && m.mark.CreatedOn != 0 && s.CreatedOn != m.mark.CreatedOn:
+		m.lost(now, &snowpipe.Error{Op: "channel status", Kind: snowpipe.Invalid, Message: "the channel is gone, or was made anew"})
+		return
+	case m.trouble.stage == onPoll:
+		m.recovered()
+	}
+	if !m.advance(now, s) {
+		return
+	}
+	m.count(now, s)
+	switch {
+	case s.Failure != nil:
+		m.lost(now, s.Failure)
+	case m.phase == settling && s.OffsetToken == m.openToken && r.asked.Sub(m.since) >= m.opts.SettleWait:
+		m.phase, m.progressed = sending, now
+	case m.repeat != nil && m.repeat.last <= m.mark.Committed:
+		m.enter(closed, now) // It landed after all, but gave no continuation token.
+	}
+}
+
+// advance follows the offset token, and reports whether the open is still good.
+func (m *machine) advance(now time.Time, s snowpipe.Status) bool {
+	if s.OffsetToken == "" || s.OffsetToken == m.mark.Overruled {
+		return true
+	}
+	token, ours := parseToken(s.OffsetToken, m.log)
+	switch {
+	case !ours || token.position > m.mark.Reserved:
+		m.halt(now, m.strangeToken(s.OffsetToken), s.OffsetToken)
+	case token.position <= m.mark.Committed:
+		return true // No news, or a stale answer.
+	case token.epoch == m.epoch:
+		m.commit(now, token.position)
+		return true
+	case m.phase == settling || m.shared:
+		m.enter(closed, now)
+	default:
+		m.halt(now, fmt.Sprintf("rows up to position %d, sent before the channel was reopened, committed after it, "+
+			"so some may be in the table twice", token.position), s.OffsetToken)
+	}
+	return false
+}
+
+// commit raises Committed to a position that Snowflake has reported.
+func (m *machine) commit(now time.Time, through Position) {
+	if through == m.mark.Committed {
+		return
+	}
+	landed := slices.IndexFunc(m.flights, func(f flight) bool { return f.last == through }) + 1
+	if landed == 0 {
+		m.mark.Parsed = unknownCount // An earlier process sent them.
+	}
+	for _, f := range m.flights[:landed] {
+		if m.mark.Parsed != unknownCount {
+			m.mark.Parsed += int64(f.rows)
+		}
+	}
+	m.flights = slices.DeleteFunc(m.flights, func(f flight) bool { return f.last <= through })
+	m.mark.Committed, m.mark.Counting = through, true
+	m.progressed, m.countBy = now, now.Add(m.opts.RecoverWait)
+	if !m.awaitingCommit() && m.due.IsZero() {
+		m.hurried = false
+	}
+	// A commit says nothing about an append that is being turned away.
+	if m.repeat == nil {
+		m.recovered()
+	}
+}
+
+// count follows Snowflake's counters. They are totals, and the mark holds how
+// much of them has been accounted for, so no restart counts a row twice.
+func (m *machine) count(now time.Time, s snowpipe.Status) {
+	mark := &m.mark
+	token, ours := parseToken(s.OffsetToken, m.log)
+	if refused := s.RowErrors - mark.Errors; refused > 0 {
+		mark.Errors = s.RowErrors
+		if ours && s.OffsetToken != mark.Overruled {
+			mark.Refused += refused
+			m.note(slog.LevelError, "Snowflake refused rows; look for them in the table's ERROR_TABLE",
+				"refused_in_all", mark.Refused, "last_error", s.LastError, "offset_token", s.LastErrorToken)
+		}
+	}
+	if !mark.Counting {
+		return
+	}
+	current := ours && token.position == mark.Committed || s.OffsetToken == mark.Overruled && mark.Committed == mark.Adopted
+	known, late := mark.Parsed != unknownCount, !now.Before(m.countBy)
+	switch {
+	case !current:
+		if late {
+			m.countBy = time.Time{}
+		}
+		return
+	case known && s.RowsParsed == mark.Parsed:
+	case known && s.RowsParsed > mark.Parsed:
+		m.note(slog.LevelError, "Snowflake parsed more rows than were committed; check the table for duplicates",
+			"parsed", s.RowsParsed, "expected", mark.Parsed)
+	case !late:
+		return
+	case known:
+		m.note(slog.LevelError, "Snowflake parsed fewer rows than were committed; unless the pipe filters rows, check the table for gaps",
+			"parsed", s.RowsParsed, "expected", mark.Parsed)
+	}
+	mark.Parsed, mark.Counting = s.RowsParsed, false
+}
+
+func (m *machine) pollFailed(now time.Time, err *snowpipe.Error) {
+	switch {
+	case err.Kind == snowpipe.Missing || err.Kind == snowpipe.Moved || err.Kind == snowpipe.Invalid:
+		m.lost(now, err)
+	case m.phase == settling || m.phase != closed && m.awaitingCommit():
+		m.fail(now, err, onPoll)
+	case !now.Before(m.countBy):
+		m.countBy = time.Time{} // The next open will read the counters.
+	}
+}
+
+// lost closes a channel that Snowflake no longer serves.
+func (m *machine) lost(now time.Time, err *snowpipe.Error) {
+	m.countBy = time.Time{}
+	m.enter(closed, now)
+	if m.inDoubt() {
+		m.fail(now, err, onAppend)
+	}
+}
