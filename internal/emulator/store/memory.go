@@ -12,6 +12,10 @@ import (
 // loaded, so that a simulation can check each one. Every role may use every table
 // until Revoke says otherwise. The zero value is empty and ready for use.
 type Memory struct {
+	// PinColumns hides a column from each channel opened before it was added, so that
+	// its values are silently dropped, as Snowflake's may be. Set it before first use.
+	PinColumns bool
+
 	mu      sync.Mutex
 	lastID  int64
 	tables  map[Name]*memoryTable
@@ -28,6 +32,7 @@ type memoryPipe struct {
 	id       int64
 	table    Name
 	channels map[string]Channel
+	pinned   map[string][]Column // The table's columns at each channel's last open.
 }
 
 // ledger outlives its table. The rows before removed were truncated or dropped.
@@ -150,7 +155,7 @@ func (m *Memory) createPipe(name, table Name) error {
 		return ErrTooManyPipes
 	}
 	m.lastID++
-	m.pipes[name] = &memoryPipe{id: m.lastID, table: table, channels: map[string]Channel{}}
+	m.pipes[name] = &memoryPipe{id: m.lastID, table: table, channels: map[string]Channel{}, pinned: map[string][]Column{}}
 	return nil
 }
 
@@ -230,7 +235,10 @@ func (m *Memory) Channels(p Pipe) (channels []Channel, err error) {
 
 // SaveChannel implements Store.
 func (m *Memory) SaveChannel(p Pipe, c Channel) error {
-	return m.withPipe(p, func(p *memoryPipe) { p.channels[c.Name] = c })
+	return m.withPipe(p, func(p *memoryPipe) {
+		p.channels[c.Name] = c
+		p.pinned[c.Name] = slices.Clone(m.tables[p.table].columns)
+	})
 }
 
 // DropChannel implements Store.
@@ -241,8 +249,12 @@ func (m *Memory) DropChannel(p Pipe, name string) error {
 // Commit implements Store.
 func (m *Memory) Commit(p Pipe, c Channel, appends []Append, now time.Time) (Channel, error) {
 	err := m.withPipe(p, func(p *memoryPipe) {
+		columns := m.tables[p.table].columns
+		if pinned, ok := p.pinned[c.Name]; ok && m.PinColumns {
+			columns = pinned
+		}
 		for _, a := range appends {
-			c.Record(a, m.ledgers[p.table].load(m.tables[p.table].columns, c.Name, a), now)
+			c.Record(a, m.ledgers[p.table].load(columns, c.Name, a), now)
 		}
 		p.channels[c.Name] = c
 	})
