@@ -1,0 +1,103 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// position is a line of a file.
+type position struct {
+	file string
+	line int
+}
+
+func (p position) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) }
+
+// checker is a place in the merged files at which problems can be reported.
+// The place need not have been written: a missing key takes the position of the
+// nearest enclosing one.
+type checker struct {
+	node     *node // nil if no file gives this key
+	pos      position
+	path     string // dotted
+	problems *[]error
+}
+
+// at moves to a key below c.
+func (c checker) at(key string) checker {
+	child := checker{pos: c.pos, path: strings.TrimPrefix(c.path+"."+key, "."), problems: c.problems}
+	if child.node = c.node.get(key); child.node != nil {
+		child.pos = child.node.pos
+	}
+	return child
+}
+
+// failf reports a problem. The text continues a sentence that begins with the
+// key's name.
+func (c checker) failf(format string, args ...any) {
+	subject := cmp.Or(c.path, "the configuration")
+	*c.problems = append(*c.problems, fmt.Errorf("%s: %s %s", c.pos, subject, fmt.Sprintf(format, args...)))
+}
+
+func (c checker) err() error { return errors.Join(*c.problems...) }
+
+func (c checker) oneOf(value string, allowed ...string) {
+	if !slices.Contains(allowed, value) {
+		c.failf("must be one of %s%s", strings.Join(allowed, ", "), suggest(value, allowed))
+	}
+}
+
+// between reports a value outside [low, high].
+func between[T cmp.Ordered](c checker, value, low, high T) {
+	if value < low || value > high {
+		c.failf("must be from %v to %v, not %v", low, high, value)
+	}
+}
+
+func positive[T ~int | ~int64](c checker, value T) {
+	if value <= 0 {
+		c.failf("must be greater than 0")
+	}
+}
+
+func suggest(word string, candidates []string) string {
+	if word == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", nearest(word, candidates))
+}
+
+// nearest returns the candidate that word was most likely meant to be.
+func nearest(word string, candidates []string) string {
+	word = strings.ToLower(word)
+	cost := func(candidate string) int {
+		d := editDistance(word, candidate)
+		if len(word) > 2 && (strings.Contains(candidate, word) || strings.Contains(word, candidate)) {
+			return min(d, 2) // key_file for private_key_file, table_name for table
+		}
+		return d
+	}
+	return slices.MinFunc(candidates, func(a, b string) int { return cost(a) - cost(b) })
+}
+
+// editDistance is the Levenshtein distance, in bytes.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,37 @@
+package config
+
+import (
+	"github.com/sluice/sluice/internal/format"
+	"github.com/sluice/sluice/internal/rowplan"
+)
+
+var newFieldModes = map[string]rowplan.NewField{
+	NewFieldReject: rowplan.Reject,
+	NewFieldAdd:    rowplan.Add,
+	NewFieldIgnore: rowplan.Ignore,
+	NewFieldKeepIn: rowplan.KeepIn,
+}
+
+// RowOptions returns the part of the settings that decides what becomes of a row.
+func (s Stream) RowOptions(l Limits) rowplan.Options {
+	o := rowplan.Options{
+		OnNewField:   newFieldModes[s.OnNewField.Mode],
+		KeepIn:       s.OnNewField.KeepIn,
+		Widen:        s.Widen,
+		Transform:    s.Transform,
+		Rules:        make(map[string]rowplan.Rule, len(s.Rules)),
+		Format:       format.Options{RowsAt: s.RowsAt, MaxRowBytes: int(l.RowBytes), MaxDepth: l.Depth},
+		MaxColumns:   l.Columns,
+		BinaryInput:  s.BinaryInput,
+		BinaryOutput: s.PipeBinaryFormat,
+		TimeZone:     s.TimeZone,
+		DateFormat:   s.DateFormat,
+	}
+	for column, rule := range s.Rules {
+		o.Rules[column] = rowplan.Rule(rule)
+	}
+	if s.Dedupe != nil {
+		o.DedupeKey = s.Dedupe.Key
+	}
+	return o
+}

@@ -1,0 +1,198 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/sluice/sluice/internal/rowplan"
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/snowsql"
+)
+
+const maxShards = 256
+
+var streamName = regexp.MustCompile(`^[a-z0-9_.-]{1,128}$`)
+
+// decode reads a mode's name, or {keep_in: COLUMN}.
+func (f *NewField) decode(c checker) {
+	if c.node.kind == mapping {
+		var keep struct {
+			Column string `yaml:"keep_in"`
+		}
+		decode(c, reflect.ValueOf(&keep).Elem())
+		*f = NewField{Mode: NewFieldKeepIn, KeepIn: keep.Column}
+	} else if mode, ok := c.scalar(); ok {
+		*f = NewField{Mode: mode}
+	}
+}
+
+func (f *NewField) validate(c checker) {
+	switch {
+	case f.Mode != NewFieldKeepIn:
+		c.oneOf(f.Mode, NewFieldReject, NewFieldAdd, NewFieldIgnore, "{keep_in: COLUMN}")
+	case f.KeepIn == "":
+		c.failf("must name a VARIANT column, as in {keep_in: EXTRA}")
+	}
+}
+
+func (d *Dedupe) validate(c checker) {
+	if len(d.Key) == 0 {
+		c.at("key").failf("must list the columns that identify a row, as in [event_id]")
+	}
+	positive(c.at("window"), d.Window)
+	positive(c.at("max_keys"), d.MaxKeys)
+}
+
+func (s *Stream) validate(c checker) {
+	c.at("on_bad_row").oneOf(s.OnBadRow, BadRowDeadLetter, BadRowDrop, BadRowRejectBatch)
+	c.at("order").oneOf(s.Order, OrderProducer, OrderNone)
+	c.at("binary_input").oneOf(s.BinaryInput, "hex", "base64")
+	c.at("pipe_binary_format").oneOf(s.PipeBinaryFormat, "base64", "hex")
+	between(c.at("shards"), s.Shards, 1, maxShards)
+	if s.Dedupe != nil && s.Shards > 1 {
+		c.at("dedupe").failf("needs every row to pass through one shard: set shards: 1, or remove dedupe")
+	}
+	if s.CreatePipe && s.Pipe == "" {
+		c.at("create_pipe").failf("needs a name for the pipe: set pipe")
+	}
+	if s.ClusterAtIngest && !s.CreatePipe {
+		c.at("cluster_at_ingest").failf("applies to a pipe that Sluice makes: set pipe and create_pipe: true")
+	}
+	if s.MaxDisk != 0 && s.MaxDisk < MiB {
+		c.at("max_disk").failf("is only %v: give at least 1MiB, with a unit, such as 5GiB", s.MaxDisk)
+	}
+	for _, key := range s.ClusterBy {
+		if _, err := ClusterKey(key); err != nil {
+			c.at("cluster_by").failf("holds %q, which is neither a column nor an expression: %v", key, err)
+		}
+	}
+	for _, header := range s.Headers {
+		checkHeader(c.at("headers"), header)
+	}
+	if s.IdempotencyHeader != "" {
+		checkHeader(c.at("idempotency_header"), s.IdempotencyHeader)
+	}
+	s.checkRowOptions(c)
+}
+
+func checkHeader(c checker, name string) {
+	switch {
+	case !httpguts.ValidHeaderFieldName(name):
+		c.failf("holds %q, which is not the name of an HTTP header", name)
+	case slices.Contains([]string{"authorization", "proxy-authorization", "cookie"}, strings.ToLower(name)):
+		c.failf("would store the producer's credential: remove %s", name)
+	}
+}
+
+// ClusterKey returns an entry of Stream.ClusterBy as SQL. An entry with neither
+// a bracket, a colon nor a quote is a column, named as fields are.
+func ClusterKey(key string) (string, error) {
+	if !strings.ContainsAny(key, `(:"`) {
+		name, err := schema.ColumnName(key)
+		return snowsql.QuoteIdent(name), err
+	}
+	expr, err := snowsql.ParseExpr(key)
+	if err != nil {
+		return "", err
+	}
+	return snowsql.Format(expr), nil
+}
+
+// checkRowOptions compiles the settings one by one, so that a mistake is
+// reported at its own key. What depends on the real table's columns is checked
+// again once they are known.
+func (s *Stream) checkRowOptions(c checker) {
+	compiles := func(key checker, t schema.Table, o rowplan.Options) bool {
+		_, err := rowplan.Compile(t, o)
+		if err != nil {
+			key.failf("is not valid: %v", err)
+		}
+		return err == nil
+	}
+	all := s.RowOptions(Default().Limits)
+	compiles(c.at("transform"), schema.Table{}, rowplan.Options{Transform: all.Transform})
+	compiles(c.at("rows_at"), schema.Table{}, rowplan.Options{Format: all.Format})
+	zoneOK := compiles(c.at("time_zone"), schema.Table{}, rowplan.Options{TimeZone: all.TimeZone})
+	if !compiles(c.at("date_format"), schema.Table{}, rowplan.Options{DateFormat: all.DateFormat}) || !zoneOK {
+		return
+	}
+	declared, _ := s.Columns.Stored() // Checked when they were read.
+	for _, column := range slices.Sorted(maps.Keys(all.Rules)) {
+		var t schema.Table
+		stored, _ := schema.ColumnName(column) // Compile reports a bad name.
+		if col, ok := (schema.Table{Columns: declared}).Column(stored); ok {
+			t.Columns = []schema.Column{col}
+		}
+		compiles(c.at("rules").at(column), t, rowplan.Options{
+			Rules:    map[string]rowplan.Rule{column: all.Rules[column]},
+			TimeZone: all.TimeZone, DateFormat: all.DateFormat, BinaryInput: "hex",
+		})
+	}
+}
+
+// TableOf returns the full name of the table behind the stream called name.
+func (c *Config) TableOf(name string, s Stream) (schema.Name, error) {
+	return c.Snowflake.Name(cmp.Or(s.Table, snowsql.QuoteIdent(DefaultTable(name))))
+}
+
+// Name completes the name of a table or pipe with the section's database and schema.
+func (s Snowflake) Name(written string) (schema.Name, error) {
+	return schema.ParseName(written, s.Database, s.Schema)
+}
+
+// validate checks what lies between streams.
+func (c *Config) validate(at checker) {
+	// Without an account, names can still be checked against each other.
+	names := *c
+	if c.Snowflake.Account == "" {
+		names.Snowflake = Snowflake{Database: "DATABASE", Schema: "SCHEMA"}
+	}
+	firstUser := map[schema.Name]string{}
+	for _, name := range slices.Sorted(maps.Keys(c.Streams)) {
+		s, at := c.Streams[name], at.at("streams").at(name)
+		if name != Wildcard && !streamName.MatchString(name) {
+			at.failf(`is not a stream name: use up to 128 of a-z, 0-9, "_", "." and "-", or "*" alone`)
+			continue
+		}
+		if s.MaxDisk > c.Buffer.MaxDisk {
+			at.at("max_disk").failf("is more than buffer.max_disk, %v: lower it, or raise that", c.Buffer.MaxDisk)
+		}
+		table, ok := names.checkNames(at, name, s)
+		if !ok || name == Wildcard {
+			continue
+		}
+		first, shared := firstUser[table]
+		if !shared {
+			firstUser[table] = name
+		} else if s.Table == "" || c.Streams[first].Table == "" {
+			at.failf("and stream %s would both write to %s by default: give each a table, the same one if they are to share it", first, table.Object)
+		}
+	}
+}
+
+func (c *Config) checkNames(at checker, name string, s Stream) (table schema.Name, ok bool) {
+	table, err := c.TableOf(name, s)
+	if err != nil {
+		at.at("table").failf("is not valid: %v", err)
+		return table, false
+	}
+	if _, err := schema.ParseName(s.Pipe, "D", "S"); s.Pipe != "" && err != nil {
+		at.at("pipe").failf("is not valid: %v", err)
+	}
+	if s.Pipe != "" && s.Table == "" && name == Wildcard {
+		at.at("pipe").failf("would take the rows of every table, but a pipe feeds one: set table too, or remove pipe")
+	}
+	letters, err := schema.ParseName(s.DeadLetterTable, snowsql.QuoteIdent(table.Database), snowsql.QuoteIdent(table.Schema))
+	if err != nil {
+		at.at("dead_letter_table").failf("is not valid: %v", err)
+	} else if letters == table {
+		at.at("dead_letter_table").failf("is the stream's own table: name another")
+	}
+	return table, true
+}
