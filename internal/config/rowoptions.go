@@ -1,6 +1,8 @@
 package config
 
 import (
+	"strings"
+
 	"github.com/sluice/sluice/internal/format"
 	"github.com/sluice/sluice/internal/rowplan"
 )
@@ -23,7 +25,7 @@ func (s Stream) RowOptions(l Limits) rowplan.Options {
 		Format:       format.Options{RowsAt: s.RowsAt, MaxRowBytes: int(l.RowBytes), MaxDepth: l.Depth},
 		MaxColumns:   l.Columns,
 		BinaryInput:  s.BinaryInput,
-		BinaryOutput: s.PipeBinaryFormat,
+		BinaryOutput: s.binaryOutput(),
 		TimeZone:     s.TimeZone,
 		DateFormat:   s.DateFormat,
 	}
@@ -34,4 +36,17 @@ func (s Stream) RowOptions(l Limits) rowplan.Options {
 		o.DedupeKey = s.Dedupe.Key
 	}
 	return o
+}
+
+// binaryOutput returns how the stream's pipe reads binary values. A table's
+// default pipe reads base64; any other follows the account's
+// BINARY_INPUT_FORMAT, which starts out as hex.
+func (s Stream) binaryOutput() string {
+	switch {
+	case s.PipeBinaryFormat != "":
+		return s.PipeBinaryFormat
+	case s.Pipe == "" || strings.HasSuffix(s.Pipe, `-STREAMING"`):
+		return "base64"
+	}
+	return "hex"
 }

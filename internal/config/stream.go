@@ -57,7 +57,7 @@ type Stream struct {
 	RowsAt            string `yaml:"rows_at"`
 	IdempotencyHeader string `yaml:"idempotency_header"`
 	BinaryInput       string `yaml:"binary_input"`       // hex or base64
-	PipeBinaryFormat  string `yaml:"pipe_binary_format"` // base64 or hex
+	PipeBinaryFormat  string `yaml:"pipe_binary_format"` // base64, hex, or empty for what such a pipe usually reads
 	TimeZone          string `yaml:"time_zone"`
 	DateFormat        string `yaml:"date_format"`
 
@@ -111,7 +111,6 @@ func DefaultStream() Stream {
 		OnBadRow:           BadRowDeadLetter,
 		DeadLetterOriginal: true,
 		BinaryInput:        "hex",
-		PipeBinaryFormat:   "base64",
 		Shards:             1,
 		Order:              OrderProducer,
 	}

@@ -53,7 +53,9 @@ func (s *Stream) validate(c checker) {
 	c.at("on_bad_row").oneOf(s.OnBadRow, BadRowDeadLetter, BadRowDrop, BadRowRejectBatch)
 	c.at("order").oneOf(s.Order, OrderProducer, OrderNone)
 	c.at("binary_input").oneOf(s.BinaryInput, "hex", "base64")
-	c.at("pipe_binary_format").oneOf(s.PipeBinaryFormat, "base64", "hex")
+	if s.PipeBinaryFormat != "" {
+		c.at("pipe_binary_format").oneOf(s.PipeBinaryFormat, "base64", "hex")
+	}
 	between(c.at("shards"), s.Shards, 1, maxShards)
 	if s.Dedupe != nil && s.Shards > 1 {
 		c.at("dedupe").failf("needs every row to pass through one shard: set shards: 1, or remove dedupe")

@@ -1,0 +1,97 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/snowflakedb/gosnowflake/v2"
+)
+
+var (
+	// ErrNotFound matches when an object is missing or not granted to the role.
+	// Snowflake does not tell the two apart.
+	ErrNotFound = errors.New("does not exist or is not granted")
+	// ErrUnavailable matches a failure that may pass: the network, a server
+	// error or a login. The statement may or may not have run.
+	ErrUnavailable = errors.New("no session with Snowflake")
+	// ErrLogin matches, besides ErrUnavailable, when Snowflake answered a login
+	// and refused it.
+	ErrLogin = errors.New("login refused")
+)
+
+// Error is Snowflake's refusal of a statement.
+type Error struct {
+	Number   int
+	SQLState string
+	Message  string
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("%s (Snowflake error %06d)", strings.Join(strings.Fields(e.Message), " "), e.Number)
+}
+
+// Is makes the error match ErrNotFound where that applies.
+func (e *Error) Is(target error) bool {
+	return target == ErrNotFound && (e.Number == codeNotFound || e.Number == codeNoSuchObject)
+}
+
+const (
+	codeInternal     = 603
+	codeNotFound     = 2003
+	codeNoSuchObject = 2043
+
+	codeSessionGone    = 390111
+	codeSessionExpired = 390112
+	codeMasterGone     = 390113
+	codeMasterExpired  = 390114
+	codeMasterInvalid  = 390115
+	codeRenewFailed    = gosnowflake.ErrFailedToRenewSession
+)
+
+type loginError struct{ error }
+
+func (e loginError) Unwrap() error { return e.error }
+
+// sessionEnded reports that Snowflake no longer knew the session, and so did
+// not run the statement.
+func sessionEnded(err error) bool {
+	if e, ok := errors.AsType[*gosnowflake.SnowflakeError](err); ok {
+		switch e.Number {
+		case codeSessionGone, codeSessionExpired, codeMasterGone, codeMasterExpired, codeMasterInvalid, codeRenewFailed:
+			return true
+		}
+	}
+	return false
+}
+
+// classify turns the driver's error into one of this package's.
+func classify(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	e, ok := errors.AsType[*gosnowflake.SnowflakeError](err)
+	if !ok {
+		if u, ok := errors.AsType[*url.Error](err); ok {
+			err = u.Err // Its URL is mostly request ids.
+		}
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	_, atLogin := errors.AsType[loginError](err)
+	// The driver numbers its own errors from 260000: 260 for connecting, 261
+	// for requests, 262 for fetching results. Sessions' start at 390000.
+	group := e.Number / 1000
+	switch {
+	case atLogin && (group >= 390 || e.Number == gosnowflake.ErrCodeFailedToConnect):
+		return fmt.Errorf("%w: %w: %w", ErrUnavailable, ErrLogin, e)
+	case atLogin, group >= 260 && group <= 262, group == 390, e.Number == codeInternal:
+		return fmt.Errorf("%w: %w", ErrUnavailable, e)
+	}
+	message := e.Message
+	if len(e.MessageArgs) > 0 {
+		message = fmt.Sprintf(message, e.MessageArgs...)
+	}
+	return &Error{Number: e.Number, SQLState: e.SQLState, Message: message}
+}

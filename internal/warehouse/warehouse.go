@@ -1,0 +1,135 @@
+// Package warehouse runs SQL on Snowflake. It is the only package that imports
+// Snowflake's driver, and it switches off the driver's probes and telemetry, so
+// that the configured account is the only host a statement talks to, apart from
+// the cloud storage that Snowflake names for a large result.
+//
+// Names are always quoted and full, values are bound, and SQL fragments from
+// the configuration are parsed and printed again, so none can change what a
+// statement means. Numbers come back exact.
+package warehouse
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+)
+
+const (
+	maxSessions     = 8
+	maxIdleSessions = 4
+	// Snowflake ends old sessions, and the driver does not tell the pool.
+	sessionLifetime = 45 * time.Minute
+)
+
+// DB is a pool of sessions on one account. It is safe for concurrent use.
+type DB struct {
+	pool *sql.DB
+	conn *sql.Conn // set within WithSession
+}
+
+// Open reads the credential, and connects only when a statement needs it.
+func Open(s config.Snowflake) (*DB, error) {
+	if s.Account == "" {
+		return nil, errors.New("the configuration has no snowflake section: add one with account, user and private_key_file")
+	}
+	c, err := newConnector(s)
+	if err != nil {
+		return nil, err
+	}
+	pool := sql.OpenDB(c)
+	pool.SetMaxOpenConns(maxSessions)
+	pool.SetMaxIdleConns(maxIdleSessions)
+	pool.SetConnMaxLifetime(sessionLifetime)
+	return &DB{pool: pool}, nil
+}
+
+// Close ends the sessions.
+func (db *DB) Close() error { return db.pool.Close() }
+
+// WithSession calls f with a DB whose statements all run in one session, as USE
+// and transactions need. f must use it from one goroutine and not close it.
+func (db *DB) WithSession(ctx context.Context, f func(*DB) error) error {
+	conn, err := db.pool.Conn(ctx)
+	if err != nil {
+		return classify(err)
+	}
+	defer discard(conn) // Its state must not reach another caller.
+	return f(&DB{pool: db.pool, conn: conn})
+}
+
+// Exec runs one statement and returns the number of rows it changed. Each ? in
+// it is bound to one of args.
+func (db *DB) Exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
+	err = db.run(args, func(s session, args []any) error {
+		result, err := s.ExecContext(ctx, statement, args...)
+		if err == nil {
+			changed, _ = result.RowsAffected() // DDL has no count.
+		}
+		return err
+	})
+	return changed, err
+}
+
+// Query runs one statement. The caller closes the result.
+func (db *DB) Query(ctx context.Context, statement string, args ...any) (rows *Rows, err error) {
+	err = db.run(args, func(s session, args []any) error {
+		raw, err := s.QueryContext(ctx, statement, args...)
+		if err == nil {
+			rows, err = newRows(raw)
+		}
+		return err
+	})
+	return rows, err
+}
+
+type session interface {
+	ExecContext(context.Context, string, ...any) (sql.Result, error)
+	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+}
+
+func (db *DB) run(args []any, try func(session, []any) error) error {
+	args, err := bindable(args)
+	if err != nil {
+		return err
+	}
+	if db.conn != nil {
+		return classify(try(db.conn, args))
+	}
+	if err = try(db.pool, args); sessionEnded(err) {
+		// The other idle sessions have most likely gone the same way.
+		db.pool.SetMaxIdleConns(0)
+		db.pool.SetMaxIdleConns(maxIdleSessions)
+		err = try(db.pool, args)
+	}
+	return classify(err)
+}
+
+// bindable passes as text whatever the driver would change: it cuts a float64
+// to 32 bits, and drops a time's offset.
+func bindable(args []any) ([]any, error) {
+	bound := make([]any, len(args))
+	for i, arg := range args {
+		switch v := arg.(type) {
+		case float64:
+			arg = strconv.FormatFloat(v, 'g', -1, 64)
+		case time.Time:
+			arg = v.Format("2006-01-02T15:04:05.999999999-07:00")
+		}
+		var err error
+		if bound[i], err = driver.DefaultParameterConverter.ConvertValue(arg); err != nil {
+			return nil, fmt.Errorf("bind argument %d: %w", i+1, err)
+		}
+	}
+	return bound, nil
+}
+
+// discard closes conn's session instead of returning it to the pool.
+func discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+}
