@@ -62,7 +62,7 @@ func (d *driver) run(ctx context.Context) (err error) {
 
 func (d *driver) absorb(in inbox) {
 	d.m.paused = in.paused
-	d.m.hurried = d.m.hurried || in.flush
+	d.m.flushing = d.m.flushing || in.flush
 	if !in.due.IsZero() {
 		d.m.announce(in.due)
 	}

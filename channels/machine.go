@@ -50,6 +50,8 @@ type machine struct {
 	found       bool      // Rows follow the resume point.
 	due         time.Time // When to read next. Zero: nothing new is known.
 	seenVersion uint64
+	flushing    bool     // Someone waits for rows that have not all been read.
+	flushed     Position // The last row that anyone has waited for.
 
 	// The current open.
 	opens       int // Attempts so far. A status asked for under another count is void.
@@ -61,12 +63,12 @@ type machine struct {
 	flights     []flight  // Appends that may yet commit, in order.
 	repeat      *flight   // The last of them, if it is to be sent again unchanged.
 	progressed  time.Time // The latest commit, or the start of the wait for one.
-	hurried     bool      // Someone waits for the rows in flight.
 	uncommitted time.Time // Since when opens have been refused for uncommitted rows.
 
-	pacer     pacer
-	wireLimit int
-	countBy   time.Time // When to stop waiting for Snowflake's counters.
+	pacer      pacer
+	wireLimit  int
+	limitUntil time.Time // When a lowered wireLimit is lifted.
+	countBy    time.Time // When to stop waiting for Snowflake's counters.
 
 	trouble trouble
 	totals  Status // Only its counters.
@@ -188,6 +190,9 @@ func (m *machine) deadline() time.Time {
 }
 
 func (m *machine) expire(now time.Time) {
+	if m.repeat == nil && now.After(m.limitUntil) {
+		m.wireLimit = snowpipe.MaxWireBytes
+	}
 	if m.phase == sending && len(m.flights) == 0 && now.Sub(m.progressed) >= idleReopen {
 		m.enter(closed, now)
 	}
@@ -223,7 +228,7 @@ func (m *machine) wantsStatus() bool {
 
 // eager says whether anything is held up until the next commit is seen.
 func (m *machine) eager() bool {
-	return m.phase == recovering || m.hurried && m.awaitingCommit()
+	return m.phase == recovering || m.flushed > m.mark.Committed
 }
 
 // peeked reports whether rows follow Committed, and the version of the first.
@@ -238,7 +243,7 @@ func (m *machine) peeked(found bool, version uint64) {
 // rest ends a trouble that no longer holds any row back.
 func (m *machine) rest() {
 	if !m.inDoubt() {
-		m.hurried = false
+		m.flushing = false
 		m.recovered()
 	}
 }

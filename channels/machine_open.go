@@ -41,6 +41,7 @@ func (m *machine) opened(now time.Time, epoch string, at snowpipe.Continuation, 
 		m.halt(now, cause, s.OffsetToken)
 		return
 	}
+	m.countBy = now.Add(m.opts.RecoverWait)
 	m.count(now, s)
 	if m.inDoubt() {
 		m.enter(settling, now)
@@ -66,8 +67,11 @@ func (m *machine) resume(now time.Time, s snowpipe.Status) (haltCause string) {
 		if inRange && s.OffsetToken != mark.Overruled {
 			m.commit(now, token.position) // It landed after the halt.
 		}
+		if same && ours && token.position <= mark.Committed {
+			m.countRefused(s)
+		}
 		mark.Resolved, mark.Overruled, mark.Reserved = false, s.OffsetToken, mark.Committed
-		m.adopt(now, s)
+		m.adopt(s)
 	case s.OffsetToken == mark.Overruled && mark.Committed == mark.Adopted && (same || s.OffsetToken != ""):
 		// The channel is as it was adopted: nothing has committed since.
 	case inRange && s.OffsetToken != mark.Overruled:
@@ -87,18 +91,18 @@ func (m *machine) resume(now time.Time, s snowpipe.Status) (haltCause string) {
 			m.note(slog.LevelWarn, "channel was made anew in Snowflake; no rows were in doubt")
 		}
 		mark.Overruled = ""
-		m.adopt(now, s)
+		m.adopt(s)
 	}
 	return ""
 }
 
 // adopt starts afresh on the channel as it is, counters included.
-func (m *machine) adopt(now time.Time, s snowpipe.Status) {
+func (m *machine) adopt(s snowpipe.Status) {
 	m.mark.CreatedOn, m.mark.Adopted = s.CreatedOn, m.mark.Committed
 	m.mark.Errors, m.mark.Parsed, m.mark.Counting = s.RowErrors, s.RowsParsed, false
 	if s.OffsetToken != "" {
 		// The counters may be behind what came before.
-		m.mark.Parsed, m.mark.Counting, m.countBy = unknownCount, true, now.Add(m.opts.RecoverWait)
+		m.mark.Parsed, m.mark.Counting = unknownCount, true
 	}
 }
 

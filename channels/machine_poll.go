@@ -2,14 +2,11 @@ package channels
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/snowpipe"
 )
-
-const unknownCount = -1
 
 // A report is one channel's part of the answer to a status call.
 type report struct {
@@ -89,50 +86,10 @@ func (m *machine) commit(now time.Time, through Position) {
 	m.flights = slices.DeleteFunc(m.flights, func(f flight) bool { return f.last <= through })
 	m.mark.Committed, m.mark.Counting = through, true
 	m.progressed, m.countBy = now, now.Add(m.opts.RecoverWait)
-	if !m.awaitingCommit() && m.due.IsZero() {
-		m.hurried = false
-	}
 	// A commit says nothing about an append that is being turned away.
 	if m.repeat == nil {
 		m.recovered()
 	}
-}
-
-// count follows Snowflake's counters. They are totals, and the mark holds how
-// much of them has been accounted for, so no restart counts a row twice.
-func (m *machine) count(now time.Time, s snowpipe.Status) {
-	mark := &m.mark
-	token, ours := parseToken(s.OffsetToken, m.log)
-	if refused := s.RowErrors - mark.Errors; refused > 0 {
-		mark.Errors = s.RowErrors
-		if ours && s.OffsetToken != mark.Overruled {
-			mark.Refused += refused
-			m.note(slog.LevelError, "Snowflake refused rows; look for them in the table's ERROR_TABLE",
-				"refused_in_all", mark.Refused, "last_error", s.LastError, "offset_token", s.LastErrorToken)
-		}
-	}
-	if !mark.Counting {
-		return
-	}
-	current := ours && token.position == mark.Committed || s.OffsetToken == mark.Overruled && mark.Committed == mark.Adopted
-	known, late := mark.Parsed != unknownCount, !now.Before(m.countBy)
-	switch {
-	case !current:
-		if late {
-			m.countBy = time.Time{}
-		}
-		return
-	case known && s.RowsParsed == mark.Parsed:
-	case known && s.RowsParsed > mark.Parsed:
-		m.note(slog.LevelError, "Snowflake parsed more rows than were committed; check the table for duplicates",
-			"parsed", s.RowsParsed, "expected", mark.Parsed)
-	case !late:
-		return
-	case known:
-		m.note(slog.LevelError, "Snowflake parsed fewer rows than were committed; unless the pipe filters rows, check the table for gaps",
-			"parsed", s.RowsParsed, "expected", mark.Parsed)
-	}
-	mark.Parsed, mark.Counting = s.RowsParsed, false
 }
 
 func (m *machine) pollFailed(now time.Time, err *snowpipe.Error) {

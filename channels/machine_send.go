@@ -9,7 +9,11 @@ import (
 	"github.com/sluice/sluice/internal/snowpipe"
 )
 
-const minWireLimit = 64 << 10
+// A 413 lowers the size of appends, to no less than minWireLimit, for lowerLimitFor.
+const (
+	minWireLimit  = 64 << 10
+	lowerLimitFor = time.Hour
+)
 
 // An order tells a builder which chunks make the next append.
 type order struct {
@@ -47,8 +51,11 @@ func (m *machine) built(now time.Time, d draft, requestID string) *flight {
 		return m.repeat
 	}
 	m.seenVersion = max(m.seenVersion, d.version)
+	if m.flushing {
+		m.flushed = max(m.sent, d.last)
+	}
 	if !d.more {
-		m.due = time.Time{}
+		m.due, m.flushing = time.Time{}, false
 	}
 	switch {
 	case d.rows == 0 && d.more:
@@ -100,7 +107,7 @@ func (m *machine) appendFailed(now time.Time, f *flight, err *snowpipe.Error) {
 		m.fail(now, err, onRequest)
 		return
 	case err.Kind == snowpipe.TooLarge:
-		m.wireLimit = max(f.wireBytes/2, minWireLimit)
+		m.wireLimit, m.limitUntil = max(f.wireBytes/2, minWireLimit), now.Add(lowerLimitFor)
 		m.note(slog.LevelWarn, "append was too large; sending smaller ones", "limit_bytes", m.wireLimit)
 		m.enter(recovering, now)
 	case err.Kind == snowpipe.Unknown || err.Kind == snowpipe.Duplicate || err.Kind == snowpipe.Rejected:

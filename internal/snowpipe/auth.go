@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
+	"errors"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -76,6 +77,9 @@ func (c *Client) renewUnlessDone(ctx context.Context, renewals int) (access, *Er
 	}
 
 	acc, err := c.renew(ctx, old.host)
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
+		return access{}, err // This caller left; the next will try for itself.
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -95,16 +99,17 @@ func (c *Client) renewUnlessDone(ctx context.Context, renewals int) (access, *Er
 
 // distrust forgets whatever part of acc a failure has put in doubt.
 func (c *Client) distrust(acc access, err *Error) {
+	if err.Kind != Moved && err.Kind != Denied {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.access.host != acc.host || c.access.credential != acc.credential {
 		return
 	}
-	switch {
-	case err.Kind == Moved:
-		c.access = access{}
-	case err.Kind == Denied:
-		c.access = access{host: acc.host}
+	c.access = access{}
+	if err.Kind == Denied {
+		c.access.host = acc.host
 	}
 }
 
