@@ -92,7 +92,10 @@ func (a *Assigner) measure(now time.Time, bytes int64) {
 }
 
 func (a *Assigner) want(load Load) int {
-	need := min(a.rate+float64(load.Backlog)/catchUp.Seconds(), maxBacklogFactor*a.rate) / targetRate
+	need := a.rate / targetRate
+	if load.Bytes > 0 {
+		need = min(need+float64(load.Backlog)/catchUp.Seconds()/targetRate, maxBacklogFactor*need)
+	}
 	if load.Throttled {
 		// Channels pace themselves, so a 429 comes from a wider limit that more
 		// of them would only press harder. Add none beyond the bare minimum.

@@ -107,6 +107,7 @@ func parseError(status int, header http.Header, body []byte, secret string) *Err
 	} else {
 		message = text
 	}
+	message = printable(message, secret)
 	if status/100 == 3 {
 		message = "redirects are not followed; check the account URL"
 	}
@@ -114,7 +115,7 @@ func parseError(status int, header http.Header, body []byte, secret string) *Err
 		Kind:       classify(status, code),
 		HTTPStatus: status,
 		Code:       printable(code, secret),
-		Message:    printable(message, secret),
+		Message:    message,
 		RetryAfter: retryAfter(header.Get("Retry-After")),
 	}
 }
