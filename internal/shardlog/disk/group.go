@@ -82,7 +82,7 @@ func (g *group) blockWithRoom(needBytes, wantBytes int) *block {
 			return b
 		}
 	}
-	b := newBlock(max(wantBytes, g.expectBytes, int(min(g.bytes, 1<<20))))
+	b := newBlock(max(wantBytes, g.expectBytes, int(min(2*g.bytes, 1<<20))))
 	g.blocks = append(g.blocks, b)
 	return b
 }

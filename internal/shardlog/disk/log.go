@@ -25,7 +25,7 @@ type diskLog struct {
 	failed  chan struct{}
 	wake    chan struct{} // has the writer look at the queue
 	stopped chan struct{} // closed when the writer has returned
-	closing sync.Once
+	closing atomic.Bool
 	// released is closed once Close has finished, with closeErr as its result.
 	released chan struct{}
 	closeErr error
@@ -176,7 +176,7 @@ func (l *diskLog) outcomeOf(offset shardlog.Offset) (<-chan struct{}, error) {
 // fail ends the log, and returns its first failure.
 func (l *diskLog) fail(op string, cause error) error {
 	if vfs.IsFull(cause) {
-		l.store.reserve.release()
+		l.store.reserve.noteFull()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -191,9 +191,7 @@ func (l *diskLog) fail(op string, cause error) error {
 // Close returns the log's failure if that kept queued records from becoming
 // durable.
 func (l *diskLog) Close() error {
-	first := false
-	l.closing.Do(func() { first = true })
-	if first {
+	if !l.closing.Swap(true) {
 		l.closeErr = l.release()
 		close(l.released)
 	}

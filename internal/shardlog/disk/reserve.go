@@ -23,14 +23,16 @@ const (
 var errVolumeFull = fmt.Errorf("%w: the data folder's volume is full; rows are taken again once delivery, or you, have freed space", shardlog.ErrFull)
 
 // reserve is a file that holds space for the way out of a full disk: recovery,
-// checkpoints and trims. When the volume fills, the file is given up, and
-// appends are refused until it is back, so that they cannot eat what it freed.
+// checkpoints and trims. Once the volume is full, appends are refused until
+// there is room for the file and as much again. The file is given up only when
+// something other than records needs the space, and no record may then use it.
 type reserve struct {
 	fs     vfs.FS
 	root   string
 	logger *slog.Logger
 
-	spent       atomic.Bool
+	full        atomic.Bool
+	released    atomic.Bool  // the file's space is free, and not for records
 	nextAttempt atomic.Int64 // in Unix nanoseconds
 	attempts    sync.WaitGroup
 	mu          sync.Mutex // guards the file, which is never synced
@@ -39,7 +41,7 @@ type reserve struct {
 func newReserve(fsys vfs.FS, root string, logger *slog.Logger) *reserve {
 	r := &reserve{fs: fsys, root: root, logger: logger}
 	if err := r.allocate(); vfs.IsFull(err) {
-		r.release()
+		r.noteFull()
 	} else if err != nil {
 		logger.Warn("cannot set disk space aside; a full disk may need a person", "error", err)
 	}
@@ -59,23 +61,30 @@ func (r *reserve) allocate() error {
 	}
 	defer closeQuietly(f)
 	held, err := f.Size()
-	want := min(maxReserveBytes, total/reserveShare)
-	if err != nil || held >= want {
+	switch want := min(maxReserveBytes, total/reserveShare); {
+	case err != nil:
 		return err
-	}
-	if free+held < 2*want { // Leave room, or the next append undoes it.
+	case free+held < 2*want:
 		return syscall.ENOSPC
+	case held < want:
+		return f.Allocate(want)
 	}
-	return f.Allocate(want)
+	return nil
+}
+
+// noteFull stops appends.
+func (r *reserve) noteFull() {
+	if !r.full.Swap(true) {
+		r.logger.Error("the data folder's volume is full; refusing rows until there is space", "folder", r.root)
+	}
 }
 
 // release gives the space up.
 func (r *reserve) release() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.spent.Swap(true) {
-		r.logger.Error("the data folder's volume is full; refusing rows until there is space", "folder", r.root)
-	}
+	r.noteFull()
+	r.released.Store(true)
 	if err := removeIfPresent(r.fs, r.path()); err != nil {
 		r.logger.Warn("cannot free the disk space that was set aside", "error", err)
 	}
@@ -93,13 +102,14 @@ func (r *reserve) spend(op func() error) error {
 
 // refill takes the space back if there is enough.
 func (r *reserve) refill() {
-	if !r.spent.Load() {
+	if !r.full.Load() {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.spent.Load() && r.allocate() == nil {
-		r.spent.Store(false)
+	if r.full.Load() && r.allocate() == nil {
+		r.released.Store(false)
+		r.full.Store(false)
 		r.logger.Info("the data folder's volume has space again", "folder", r.root)
 	}
 }
@@ -107,7 +117,7 @@ func (r *reserve) refill() {
 // admit says whether an append may use the volume. It does no I/O itself, but
 // now and then has somebody look whether space was freed from outside.
 func (r *reserve) admit() error {
-	if !r.spent.Load() {
+	if !r.full.Load() {
 		return nil
 	}
 	now, due := time.Now().UnixNano(), r.nextAttempt.Load()

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"path/filepath"
 	"slices"
 
 	"github.com/sluice/sluice/internal/shardlog"
@@ -19,6 +20,10 @@ type segment struct {
 	// Guarded by the log's mu.
 	size  int64        // durable bytes
 	index []indexEntry // one for each stride; zero where no frame is known
+}
+
+func newSegment(dir string, id segmentID) *segment {
+	return &segment{segmentID: id, path: filepath.Join(dir, id.fileName())}
 }
 
 type indexEntry struct{ record, pos uint32 } // record counts from the base

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"path/filepath"
 	"runtime"
 
 	"github.com/sluice/sluice/internal/shardlog"
@@ -97,6 +96,9 @@ func (l *diskLog) writeAndSync(seg *segment, g *group, pos, skip, n int64) error
 		return err
 	}
 	defer l.store.files.giveBack(seg)
+	if l.store.reserve.released.Load() {
+		return errVolumeFull
+	}
 	l.vouched = false
 	if err := g.writeTo(f, pos, skip, n); err != nil {
 		return err
@@ -135,8 +137,7 @@ func (s *Store) createSegment(dir string, log uint64, base shardlog.Offset) (*se
 	if err != nil {
 		return nil, err
 	}
-	id := segmentID{base: base, log: log, salt: salt}
-	seg := &segment{segmentID: id, path: filepath.Join(dir, id.fileName())}
+	seg := newSegment(dir, segmentID{base: base, log: log, salt: salt})
 	return seg, s.reserve.spend(func() error { return createEmpty(s.opts.FS, seg.path) })
 }
 
