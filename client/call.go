@@ -1,0 +1,232 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"google.golang.org/grpc/metadata"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// packBytes is how much of several small batches goes into one message.
+const packBytes = 64 << 10
+
+// A call is one Stream RPC of a producer. Its own goroutine receives, and a
+// second one sends.
+type call struct {
+	producer *Producer
+	stream   sluicev1.IngestService_StreamClient
+	// progressed is set once a batch was stored, or the call opened with none
+	// waiting. A gateway that opens and then refuses is still failing.
+	progressed bool
+
+	// Guarded by the producer's lock.
+	draining bool
+	hurried  uint64 // the awaited sequence that the gateway has been told of
+}
+
+// run returns why the call ended, which is never nil.
+func (c *call) run(ctx context.Context) error {
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := c.open(ctx); err != nil {
+		return err
+	}
+	sender.Go(func() { c.send(ctx) })
+	for {
+		response, err := c.receive()
+		if err == nil {
+			err = c.handle(response)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *call) open(ctx context.Context) (err error) {
+	p := c.producer
+	if p.client.token != nil {
+		token, err := p.client.token(ctx)
+		if err != nil {
+			return fmt.Errorf("sluice: get a token: %w", err)
+		}
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+	}
+	if c.stream, err = p.client.service.Stream(ctx); err != nil {
+		return explain(err)
+	}
+	format := p.options.Format
+	// Only this goroutine writes the generation. If Send fails, Recv says why.
+	_ = c.stream.Send(&sluicev1.StreamRequest{Open: &sluicev1.Open{
+		Stream: p.stream, Producer: p.name, Generation: p.generation, Permanent: p.options.Permanent,
+		Format: &sluicev1.Format{Name: format.Name, DescriptorSet: format.DescriptorSet, MessageName: format.Message},
+	}})
+	response, err := c.receive()
+	if err != nil {
+		return err
+	}
+	if err := c.opened(response.GetOpened()); err != nil {
+		return err
+	}
+	return c.handle(response)
+}
+
+func (c *call) receive() (*sluicev1.StreamResponse, error) {
+	response, err := c.stream.Recv()
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil, &Error{Code: "draining", Message: "the gateway ended the stream", Retryable: true}
+	case err != nil:
+		return nil, explain(err)
+	}
+	return response, nil
+}
+
+func (c *call) opened(opened *sluicev1.Opened) error {
+	window, remote := opened.GetWindow(), opened.GetProducer()
+	if opened.GetGeneration() == 0 || window.GetBatches() == 0 || window.GetBatchBytes() == 0 {
+		return fmt.Errorf("%w: it did not answer open with a generation and a window", errProtocol)
+	}
+	p := c.producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := &p.status
+	if p.generation == 0 {
+		s.Sequence, s.OffsetToken = remote.GetLastSequence(), remote.GetOffsetToken()
+	} else if remote.GetLogId() != s.LogID || remote.GetLastSequence() < s.Sequence {
+		// With everything committed, there is nothing to lose or to double.
+		if last := max(s.Sequence, p.everSent); s.CommittedSequence < last {
+			return fmt.Errorf("%w: batches %d to %d may or may not be in Snowflake", ErrLogChanged, s.CommittedSequence+1, last)
+		}
+	}
+	p.generation, p.window, p.lastErr = opened.GetGeneration(), int(window.GetBatches()), nil
+	s.LogID, s.MaxBatchBytes = remote.GetLogId(), int(min(window.GetBatchBytes(), 1<<30))
+	p.advanceCommitted(remote.GetCommittedSequence(), remote.GetCommittedOffsetToken())
+	c.progressed = len(p.queue) == 0
+	p.broadcast()
+	return nil
+}
+
+func (p *Producer) advanceCommitted(sequence uint64, token string) {
+	if sequence > p.status.CommittedSequence {
+		p.status.CommittedSequence, p.status.CommittedOffsetToken = sequence, token
+	}
+}
+
+func (c *call) handle(response *sluicev1.StreamResponse) error {
+	p := c.producer
+	answered, err := p.match(response.GetResults())
+	if err != nil {
+		return err
+	}
+	// Before the batches leave the queue, so that Flush returns after this.
+	if p.options.OnResult != nil {
+		for i, r := range response.GetResults() {
+			p.options.OnResult(newResult(answered[i], r))
+		}
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, batch := range answered {
+		p.status.Sequence, p.status.OffsetToken = batch.GetSequence(), cmp.Or(batch.GetOffsetToken(), p.status.OffsetToken)
+		p.buffered -= len(batch.GetData()) + len(batch.GetOffsetToken()) + batchOverheadBytes
+		c.progressed = true
+	}
+	clear(p.queue[:len(answered)])
+	p.queue, p.inFlight = p.queue[len(answered):], p.inFlight-len(answered)
+	p.advanceCommitted(response.GetCommitted().GetSequence(), response.GetCommitted().GetOffsetToken())
+	c.draining = c.draining || response.GetDrain() != nil
+	p.wakeSender()
+	p.broadcast()
+	return nil
+}
+
+// match returns the batches that results answer.
+func (p *Producer) match(results []*sluicev1.Result) ([]*sluicev1.Batch, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, r := range results {
+		if i >= p.inFlight || r.GetSequence() != p.queue[i].GetSequence() {
+			return nil, fmt.Errorf("%w: it answered batch %d out of turn", errProtocol, r.GetSequence())
+		}
+	}
+	return p.queue[:len(results)], nil
+}
+
+func newResult(batch *sluicev1.Batch, r *sluicev1.Result) Result {
+	return Result{
+		Sequence: batch.GetSequence(), OffsetToken: batch.GetOffsetToken(), Data: batch.GetData(),
+		Accepted: int(r.GetAccepted()), Rejected: int(r.GetRejected()),
+		Filtered: int(r.GetFiltered()), Deduplicated: int(r.GetDeduplicated()),
+		Duplicate: r.GetDuplicate(), Errors: rowErrors(r.GetErrors()),
+	}
+}
+
+// send ignores its own errors: the receiver learns the real reason.
+func (c *call) send(ctx context.Context) {
+	for {
+		request, last := c.nextRequest()
+		if request != nil && c.stream.Send(request) != nil {
+			return
+		}
+		if last {
+			_ = c.stream.CloseSend()
+			return
+		}
+		if request != nil {
+			continue
+		}
+		select {
+		case <-c.producer.work:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// nextRequest returns what to send now, if anything, and whether that is all.
+func (c *call) nextRequest() (request *sluicev1.StreamRequest, last bool) {
+	p := c.producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.finished():
+		return &sluicev1.StreamRequest{Close: &sluicev1.Close{Release: p.options.Name == ""}}, true
+	case c.draining:
+		return nil, true
+	case p.filling.due && len(p.queue) < p.window:
+		p.seal()
+	}
+	batches := p.takeBatches()
+	sent := p.status.Sequence + uint64(p.inFlight)
+	p.everSent = max(p.everSent, sent)
+	hurry := p.awaited > max(c.hurried, p.status.CommittedSequence) && sent >= p.awaited
+	if hurry {
+		c.hurried = p.awaited
+	} else if len(batches) == 0 {
+		return nil, false
+	}
+	return &sluicev1.StreamRequest{Batches: batches, Hurry: hurry}, false
+}
+
+// takeBatches puts in flight what fits in the window and in one message.
+func (p *Producer) takeBatches() (batches []*sluicev1.Batch) {
+	room := packBytes
+	for ; p.inFlight < min(len(p.queue), p.window); p.inFlight++ {
+		batch := p.queue[p.inFlight]
+		if room -= len(batch.GetData()) + len(batch.GetOffsetToken()) + batchOverheadBytes; room < 0 && len(batches) > 0 {
+			break
+		}
+		batches = append(batches, batch)
+	}
+	return batches
+}

@@ -1,0 +1,323 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// batchOverheadBytes is charged to the buffer for each batch, beside its rows.
+const batchOverheadBytes = 128
+
+// Producer sends rows to one stream, in order. It is safe for concurrent use.
+//
+// A failure that a retry cannot mend is final: every later call returns it.
+// If the gateway refused a batch, that batch and those after it are not stored.
+type Producer struct {
+	client  *Client
+	stream  string
+	name    string
+	options ProducerOptions
+
+	abort context.CancelCauseFunc // ends run
+	done  chan struct{}           // closed when run has returned
+	work  chan struct{}           // wakes the sender; holds one signal
+
+	mu     sync.Mutex // guards all below
+	status Status
+	// generation and window are zero until the first connection has opened.
+	generation uint64
+	window     int
+	// queue holds the unanswered batches, numbered from status.Sequence + 1.
+	// They never change. The first inFlight were sent on this connection, and
+	// those up to everSent on some connection.
+	queue    []*sluicev1.Batch
+	inFlight int
+	everSent uint64
+	filling  filling
+	linger   *time.Timer
+	buffered int // bytes in queue and filling
+	// awaited is the highest sequence whose commit somebody has waited for.
+	awaited uint64
+	closing bool
+	err     error         // final
+	lastErr error         // the failure being retried, if any
+	changed chan struct{} // closed at the next change; nil while nobody waits
+}
+
+// filling is the batch that rows are being added to. It has no number yet.
+type filling struct {
+	data  []byte
+	rows  int
+	token string
+	due   bool // it has lingered long enough
+}
+
+// Open starts a producer for stream, and returns once the gateway has answered.
+// Passing failures are retried until ctx ends, or for RetryFor. Once Open has
+// returned, ctx has no further effect. Call Close when done.
+func (c *Client) Open(ctx context.Context, stream string, o ProducerOptions) (*Producer, error) {
+	o, err := o.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	p := &Producer{client: c, stream: stream, name: o.Name, options: o, done: make(chan struct{}), work: make(chan struct{}, 1)}
+	if p.name == "" {
+		p.name = cmp.Or(o.NamePrefix, "go") + ":" + rand.Text()
+	}
+	p.linger = time.AfterFunc(o.Linger, p.lingered)
+	life, abort := context.WithCancelCause(c.closed)
+	p.abort = abort
+	go p.run(life)
+
+	p.mu.Lock()
+	err = p.await(ctx, func() bool { return p.generation != 0 })
+	p.mu.Unlock()
+	if err != nil {
+		abort(err)
+		<-p.done
+		return nil, err
+	}
+	return p, nil
+}
+
+// Name returns the producer's name.
+func (p *Producer) Name() string { return p.name }
+
+// Status returns how far the producer has come. It stays valid after a failure.
+func (p *Producer) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.status
+}
+
+// Send adds one row, which must encode to a JSON object by the rules of
+// encoding/json. A []byte or json.RawMessage is taken to be JSON already.
+//
+// It returns once the row is buffered, and blocks while the buffer is full. If
+// it returns an error, the row was not taken.
+func (p *Producer) Send(ctx context.Context, row any) error { return p.SendAt(ctx, row, "") }
+
+// SendAt is Send for a row from a source that can be read again. offsetToken is
+// where to go on after this row. A batch is stored with the last token among
+// its rows, so give one with every row.
+func (p *Producer) SendAt(ctx context.Context, row any, offsetToken string) error {
+	if name := p.options.Format.Name; name != "json" {
+		return fmt.Errorf("sluice: single rows are sent as JSON; use SendBatch for %s", name)
+	}
+	line, err := encodeRow(row)
+	if err != nil {
+		return err
+	}
+	size := len(line) + 1
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.admit(ctx, size, offsetToken); err != nil {
+		return err
+	}
+	limit := min(p.options.BatchBytes, p.status.MaxBatchBytes)
+	f := &p.filling
+	if len(f.data)+size > limit {
+		p.seal()
+	}
+	f.data = append(append(f.data, line...), '\n')
+	f.rows++
+	f.token = cmp.Or(offsetToken, f.token)
+	p.buffered += size
+	if f.rows >= p.options.BatchRows || len(f.data) >= limit {
+		p.seal()
+	} else if f.rows == 1 {
+		p.linger.Reset(p.options.Linger)
+	}
+	return nil
+}
+
+// encodeRow returns one line. It checks raw JSON because a broken row could run
+// into its neighbours, and its errors never quote the row.
+func encodeRow(row any) ([]byte, error) {
+	var line []byte
+	switch row := row.(type) {
+	case []byte:
+		line = bytes.TrimSpace(row)
+	case json.RawMessage:
+		line = bytes.TrimSpace(row)
+	default:
+		line, err := json.Marshal(row)
+		if err != nil {
+			return nil, fmt.Errorf("sluice: encode the row: %w", err)
+		}
+		if line[0] != '{' {
+			return nil, fmt.Errorf("sluice: a row must encode to a JSON object, which this %T does not", row)
+		}
+		return line, nil
+	}
+	if !json.Valid(line) || line[0] != '{' {
+		return nil, errors.New("sluice: a row given as bytes must be one valid JSON object; use SendBatch for several")
+	}
+	if bytes.IndexByte(line, '\n') < 0 && bytes.IndexByte(line, '\r') < 0 {
+		return line, nil
+	}
+	var compact bytes.Buffer
+	err := json.Compact(&compact, line)
+	return compact.Bytes(), err
+}
+
+// SendBatch adds a copy of data as one batch in the producer's Format, after the
+// rows sent so far. offsetToken may be empty. It blocks and fails like Send.
+func (p *Producer) SendBatch(ctx context.Context, data []byte, offsetToken string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.admit(ctx, len(data), offsetToken); err != nil {
+		return err
+	}
+	p.seal()
+	p.buffered += len(data)
+	p.enqueue(bytes.Clone(data), offsetToken)
+	return nil
+}
+
+// admit waits until size more bytes may be buffered.
+func (p *Producer) admit(ctx context.Context, size int, offsetToken string) error {
+	if limit := p.status.MaxBatchBytes; size > limit {
+		return &Error{Code: "batch_too_large", Message: fmt.Sprintf("%d bytes is more than the %d that the gateway takes at once; send less", size, limit)}
+	}
+	if !utf8.ValidString(offsetToken) {
+		return errors.New("sluice: an offset token must be UTF-8; encode binary positions as hex or base64")
+	}
+	err := p.await(ctx, func() bool {
+		if p.closing || p.buffered == 0 || p.buffered+size <= p.options.BufferBytes {
+			return true
+		}
+		if len(p.queue) == 0 {
+			p.seal() // Nothing else will make room.
+		}
+		return false
+	})
+	if err = cmp.Or(err, p.err); err == nil && p.closing {
+		return ErrClosed
+	}
+	return err
+}
+
+// seal numbers the filling batch, if it has rows.
+func (p *Producer) seal() {
+	if p.filling.rows > 0 {
+		p.enqueue(p.filling.data, p.filling.token)
+		p.filling = filling{}
+	}
+}
+
+func (p *Producer) enqueue(data []byte, token string) {
+	p.queue = append(p.queue, &sluicev1.Batch{Sequence: p.lastSequence() + 1, Data: data, OffsetToken: token})
+	p.buffered += batchOverheadBytes + len(token)
+	p.wakeSender()
+}
+
+func (p *Producer) lastSequence() uint64 { return p.status.Sequence + uint64(len(p.queue)) }
+
+// lingered leaves the sealing to the sender, so that the batch goes on growing
+// while it could not be sent anyway.
+func (p *Producer) lingered() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.filling.due = p.filling.rows > 0
+	p.wakeSender()
+}
+
+// Flush returns once every row sent before it is durable. If ctx ends first,
+// the producer keeps trying.
+func (p *Producer) Flush(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seal()
+	target := p.lastSequence()
+	return p.await(ctx, func() bool { return p.status.Sequence >= target && !p.failed() })
+}
+
+// WaitCommitted is Flush that also waits until Snowflake has committed the rows.
+func (p *Producer) WaitCommitted(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seal()
+	target := p.lastSequence()
+	p.awaited = target
+	p.wakeSender()
+	return p.await(ctx, func() bool { return min(p.status.Sequence, p.status.CommittedSequence) >= target })
+}
+
+// failed reports whether the producer ended other than by a clean Close.
+func (p *Producer) failed() bool { return p.err != nil && (!p.closing || len(p.queue) > 0) }
+
+// Close flushes and stops the producer. If it returns nil, every row is durable.
+// If ctx ends first, unanswered batches are given up, and may or may not be
+// stored. It may be called more than once.
+func (p *Producer) Close(ctx context.Context) error {
+	p.mu.Lock()
+	if p.err == nil {
+		p.seal()
+		p.closing = true
+		p.wakeSender()
+		p.broadcast()
+	}
+	err := p.await(ctx, func() bool { return false })
+	p.mu.Unlock()
+	p.abort(err)
+	<-p.done
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.failed() {
+		return p.err
+	}
+	return nil
+}
+
+// await waits, with p.mu held on entry and on return, until ready, a final
+// failure or the end of ctx.
+func (p *Producer) await(ctx context.Context, ready func() bool) error {
+	for !ready() {
+		if p.err != nil {
+			return p.err
+		}
+		if err := ctx.Err(); err != nil {
+			if p.lastErr != nil {
+				return fmt.Errorf("%w, while retrying after: %w", err, p.lastErr)
+			}
+			return err
+		}
+		if p.changed == nil {
+			p.changed = make(chan struct{})
+		}
+		changed := p.changed
+		p.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		p.mu.Lock()
+	}
+	return nil
+}
+
+func (p *Producer) broadcast() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
+}
+
+func (p *Producer) wakeSender() {
+	select {
+	case p.work <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,108 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	minBackoff = 50 * time.Millisecond
+	maxBackoff = 3 * time.Second
+)
+
+// run makes one call after another until the producer is closed or has failed.
+func (p *Producer) run(ctx context.Context) {
+	err := p.reconnectUntilFinal(ctx)
+	p.linger.Stop()
+	p.abort(err)
+	p.mu.Lock()
+	p.err = err
+	p.broadcast()
+	p.mu.Unlock()
+	close(p.done)
+}
+
+func (p *Producer) reconnectUntilFinal(ctx context.Context) error {
+	policy := retryPolicy{retryFor: p.options.RetryFor, renewsToken: p.client.token != nil}
+	for {
+		c := call{producer: p}
+		err := c.run(ctx)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		delay, final := policy.next(time.Now(), err, c.progressed)
+		if p.noteFailure(err) {
+			return ErrClosed
+		}
+		if final != nil {
+			return final
+		}
+		if p.options.OnRetry != nil {
+			p.options.OnRetry(err, delay)
+		}
+		if err := p.pause(ctx, delay); err != nil {
+			return err
+		}
+	}
+}
+
+// noteFailure records why a call ended, and reports whether no other is needed.
+func (p *Producer) noteFailure(err error) (finished bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e, ok := errors.AsType[*Error](err); ok && p.inFlight > 0 {
+		e.Sequence, e.OffsetToken = p.queue[0].GetSequence(), p.queue[0].GetOffsetToken()
+	}
+	p.lastErr, p.inFlight = err, 0
+	return p.finished()
+}
+
+// finished reports whether Close has nothing left to wait for. Releasing the
+// name is not worth another connection: the gateway forgets it in time.
+func (p *Producer) finished() bool { return p.closing && len(p.queue) == 0 }
+
+// pause waits out a delay, unless the producer ends meanwhile.
+func (p *Producer) pause(ctx context.Context, delay time.Duration) error {
+	waiting, cancel := context.WithTimeout(ctx, delay)
+	defer cancel()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.await(waiting, p.finished) == nil {
+		return ErrClosed
+	}
+	return context.Cause(ctx)
+}
+
+// retryPolicy decides what follows a call that ended.
+type retryPolicy struct {
+	retryFor    time.Duration
+	renewsToken bool
+
+	// Since the last call that made progress:
+	failingSince time.Time
+	backoff      time.Duration
+	tokenRefused bool
+}
+
+func (r *retryPolicy) next(now time.Time, err error, progressed bool) (delay time.Duration, final error) {
+	if progressed || r.failingSince.IsZero() {
+		r.failingSince, r.backoff, r.tokenRefused = now, minBackoff, false
+	}
+	ok, asked := retryable(err)
+	if unauthenticated(err) && r.renewsToken && !r.tokenRefused {
+		ok, r.tokenRefused = true, true // It may just have expired.
+	}
+	if !ok {
+		return 0, err
+	}
+	if r.retryFor > 0 && now.Sub(r.failingSince) >= r.retryFor {
+		return 0, fmt.Errorf("%w; gave up after retrying for %v", err, r.retryFor)
+	}
+	// The jitter keeps a fleet from coming back all at once.
+	delay = max(asked, r.backoff/2) + rand.N(r.backoff/2)
+	r.backoff = min(2*r.backoff, maxBackoff)
+	return delay, nil
+}

@@ -1,0 +1,165 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func TestReconnectResendsUnansweredBatchesUnchanged(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, first := s.open(ProducerOptions{})
+		sendBatches(t, p, "a", "b", "c")
+		first.ack(1)
+		first.drop()
+		sendBatches(t, p, "d")
+
+		second := s.accept(&sluicev1.ProducerStatus{LastSequence: 2}) // The answer to 2 was lost.
+		if first.open.GetGeneration() != 0 || second.open.GetGeneration() != testGeneration || second.open.GetProducer() != p.Name() {
+			t.Fatalf("opened with %v, then %v", first.open, second.open)
+		}
+		second.expect(2, "b", "c", "d")
+		second.ack(2, 3, 4)
+		must(t, p.Flush(t.Context()))
+	})
+}
+
+func TestFencingIsFinal(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{Name: "export"})
+		c.refuse(&sluicev1.ErrorDetail{Code: "fenced"})
+		s.expectNoCall()
+		for _, err := range []error{p.Send(t.Context(), struct{}{}), p.Flush(t.Context()), p.Close(t.Context())} {
+			if !errors.Is(err, ErrFenced) {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
+}
+
+func TestRefusalNamesItsBatch(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{})
+		sendBatches(t, p, "a", "b", "c")
+		c.ack(1)
+		c.refuse(&sluicev1.ErrorDetail{Code: "bad_rows", Errors: []*sluicev1.RowError{{Row: 3}}})
+		e, ok := errors.AsType[*Error](p.Flush(t.Context()))
+		if !ok || e.Sequence != 2 || e.OffsetToken != "after b" || len(e.Rows) != 1 || p.Status().OffsetToken != "after a" {
+			t.Fatalf("got %+v at %+v", e, p.Status())
+		}
+	})
+}
+
+func TestRetryDelayIsHonoured(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{})
+		sendBatches(t, p, "a")
+		start := time.Now()
+		c.refuse(&sluicev1.ErrorDetail{Code: "busy", Retryable: true, RetryDelayMs: 5000})
+		s.accept(&sluicev1.ProducerStatus{}).expect(1, "a")
+		if waited := time.Since(start); waited < 5*time.Second || waited > 6*time.Second {
+			t.Fatalf("waited %v", waited)
+		}
+	})
+}
+
+func TestRetryForEndsAProducerThatOpensButNeverStores(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{RetryFor: 9 * time.Second})
+		sendBatches(t, p, "a")
+		full := &sluicev1.ErrorDetail{Code: "disk_full", Retryable: true, RetryDelayMs: 5000}
+		c.refuse(full)
+		s.accept(&sluicev1.ProducerStatus{}).refuse(full)
+		s.accept(&sluicev1.ProducerStatus{}).refuse(full)
+		s.expectNoCall()
+		if e, ok := errors.AsType[*Error](p.Flush(t.Context())); !ok || e.Code != "disk_full" {
+			t.Fatalf("got %v", e)
+		}
+	})
+}
+
+func TestDrainNoticeMovesTheProducerToANewCall(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{})
+		sendBatches(t, p, "a")
+		c.expect(1, "a")
+		c.send(&sluicev1.StreamResponse{Drain: new(sluicev1.Drain)})
+		sendBatches(t, p, "b")
+		if request, open := <-c.requests; open {
+			t.Fatalf("sent %v after the notice", request)
+		}
+		c.ack(1)
+		c.finish(nil)
+		s.accept(&sluicev1.ProducerStatus{LastSequence: 1}).expect(2, "b")
+	})
+}
+
+func TestLostHistoryIsFinalOnlyWithBatchesInDoubt(t *testing.T) {
+	for name, test := range map[string]struct {
+		acked, committed bool
+		log              string
+		want             error
+	}{
+		"new log, batch unanswered":  {log: "LOG2", want: ErrLogChanged},
+		"new log, batch uncommitted": {acked: true, log: "LOG2", want: ErrLogChanged},
+		"same log, rolled back":      {acked: true, want: ErrLogChanged},
+		"new log, all committed":     {acked: true, committed: true, log: "LOG2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, Options{}, func(t *testing.T, s *script) {
+				p, c := s.open(ProducerOptions{})
+				sendBatches(t, p, "a")
+				if test.acked {
+					c.ack(1)
+				}
+				if test.committed {
+					c.commit(1)
+				}
+				c.drop()
+				s.accept(&sluicev1.ProducerStatus{LogId: test.log}).expect(0)
+				if err := p.Flush(t.Context()); !errors.Is(err, test.want) {
+					t.Fatalf("got %v, want %v", err, test.want)
+				}
+			})
+		})
+	}
+}
+
+func TestRefusedTokenIsRenewedOnce(t *testing.T) {
+	issued := 0
+	token := func(context.Context) (string, error) {
+		issued++
+		return strconv.Itoa(issued), nil
+	}
+	scripted(t, Options{Token: token}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{})
+		expired := &sluicev1.ErrorDetail{Code: "unauthenticated"}
+		c.refuse(expired)
+		c = s.nextCall()
+		if got := metadata.ValueFromIncomingContext(c.stream.Context(), "authorization"); len(got) != 1 || got[0] != "Bearer 2" {
+			t.Fatalf("presented %q", got)
+		}
+		c.refuse(expired)
+		s.expectNoCall()
+		if !unauthenticated(p.Flush(t.Context())) {
+			t.Fatal("the refusal was not reported")
+		}
+	})
+}
+
+func TestAnswerOutOfTurnIsNotTakenForAnAcknowledgement(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		p, c := s.open(ProducerOptions{})
+		sendBatches(t, p, "a", "b")
+		c.ack(2)
+		if err := p.Flush(t.Context()); !errors.Is(err, errProtocol) || p.Status().Sequence != 0 {
+			t.Fatalf("got %v at %+v", err, p.Status())
+		}
+	})
+}
