@@ -1,0 +1,16 @@
+# The wire contract passes buf lint, and the committed Go is what it generates.
+version=1.66.0
+conda_tool buf "$version" || go_tool buf github.com/bufbuild/buf/cmd/buf "v$version"
+go_tool protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go "$(module_version google.golang.org/protobuf)"
+go_tool protoc-gen-connect-go connectrpc.com/connect/cmd/protoc-gen-connect-go "$(module_version connectrpc.com/connect)"
+go_tool protoc-gen-go-grpc google.golang.org/grpc/cmd/protoc-gen-go-grpc v1.6.2
+
+buf lint
+
+fresh=$(mktemp -d)
+trap 'rm -rf "$fresh"' EXIT
+buf generate --output "$fresh"
+if ! diff --recursive --unified --exclude='*.proto' --exclude='*.md' --exclude='doc.go' --exclude='*_test.go' proto "$fresh/proto"; then
+  echo "The generated code is stale: run 'buf generate' and commit the result." >&2
+  exit 1
+fi
