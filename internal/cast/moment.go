@@ -26,6 +26,12 @@ func (m Moment) Instant() int64 { return m.Unix - int64(m.Offset) }
 // InRange reports whether the wall clock is within the years 1 to 9999.
 func (m Moment) InRange() bool { return m.Unix >= minUnix && m.Unix <= maxUnix }
 
+// Truncate keeps that many decimals of the second.
+func (m Moment) Truncate(decimals int) Moment {
+	m.Nanos -= m.Nanos % [...]int{1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 100, 10, 1}[decimals]
+	return m
+}
+
 // MomentOf returns t as a Moment, with its offset.
 func MomentOf(t time.Time) Moment {
 	_, offset := t.Zone()

@@ -48,7 +48,7 @@ func (c *Caster) parseMoment(text []byte) (Moment, *format.Fault) {
 	inLayout := layout != nil && layout.read(t.restart(text), true)
 	// A stream that states its order of day and month is never read in another.
 	if !inLayout && !t.standardForm(text, layout == nil) {
-		if _, digits := cutSign(text); format.NumberEnd(digits, 0) == len(digits) && !bytes.ContainsAny(digits, "eE") {
+		if isEpoch(text) {
 			return fromEpoch(text)
 		}
 		return Moment{}, notDate
@@ -86,6 +86,10 @@ func (c *Caster) LayoutType(text []byte) format.Type {
 		return format.TimestampTZ
 	}
 	return format.TimestampNTZ
+}
+
+func isEpoch(text []byte) bool {
+	return format.NumberEnd(text, 0) == len(text) && !bytes.ContainsAny(text, "eE")
 }
 
 // fromEpoch reads a count from 1970 in UTC. As in Snowflake, its size gives its unit: seconds up to a
@@ -169,7 +173,7 @@ func (c *Caster) toTemporal(v format.Value, t schema.Type) (format.Value, *forma
 	if !m.InRange() {
 		return format.Value{}, outOfYears
 	}
-	m.Nanos -= m.Nanos % [...]int{1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 100, 10, 1}[t.Scale]
+	m = m.Truncate(t.Scale)
 	return format.Value{Type: target, Data: c.Arena.Keep(AppendMoment(c.Arena.Tail(), m, target))}, nil
 }
 
@@ -182,8 +186,8 @@ func (c *Caster) momentFor(v format.Value, t schema.Type) (Moment, *format.Fault
 		}
 		m, fault := timeOfDay(v.Data)
 		if fault != nil && bytes.IndexByte(v.Data, ':') < 0 {
-			if digits, rest := cutDigits(v.Data); len(digits) > 0 && len(rest) == 0 {
-				return fromEpoch(digits)
+			if text := bytes.TrimSpace(v.Data); isEpoch(text) {
+				return fromEpoch(text)
 			}
 		}
 		return m, fault

@@ -77,7 +77,7 @@ type Decoder interface {
 	// Next returns the next row, which may carry a Fault; io.EOF after the last; or an *Error.
 	Next() (*Row, error)
 	// Original returns the current row as a complete batch of one, which yields the same row or fault under
-	// the same Spec and Options. It is valid until Next.
+	// the same Spec, with no RowsAt. It is valid until Next.
 	Original() []byte
 	// Release drops every reference to the batch, and any buffer that an unusual batch made large.
 	Release()

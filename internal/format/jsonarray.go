@@ -197,19 +197,12 @@ func (d *jsonDecoder) memberName() ([]byte, error) {
 	return name, nil
 }
 
-// wrap makes a batch of one element. An object needs no brackets unless an envelope is expected.
+// wrap makes a batch of one element. An object needs no brackets, unless it is a bad one over several lines,
+// which the rules for lines might cut up differently.
 func (d *jsonDecoder) wrap(element []byte) []byte {
-	if d.arrays.path == nil && element[0] == '{' && (d.row.Fault == nil || bytes.IndexByte(element, '\n') < 0) {
+	if element[0] == '{' && (d.row.Fault == nil || bytes.IndexByte(element, '\n') < 0) {
 		return element
 	}
-	out := d.wrapped[:0]
-	for _, name := range d.arrays.path {
-		out = append(AppendString(append(out, '{'), []byte(name)), ':')
-	}
-	out = append(append(append(out, '['), element...), ']')
-	for range d.arrays.path {
-		out = append(out, '}')
-	}
-	d.wrapped = out
-	return out
+	d.wrapped = append(append(append(d.wrapped[:0], '['), element...), ']')
+	return d.wrapped
 }

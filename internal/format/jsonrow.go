@@ -63,7 +63,7 @@ func (r *rowScanner) scanRest(i int) (end int, field []byte) {
 		for r.data[lead.start] != '"' {
 			lead.start++
 		}
-		r.keys.keys = append(r.keys.keys, key{hashName(r.row.Fields[n].Name), lead.start})
+		r.keys.keys = append(r.keys.keys, key{HashName(r.row.Fields[n].Name), lead.start})
 	}
 	for {
 		leadStart := i
@@ -85,7 +85,7 @@ func (r *rowScanner) scanRest(i int) (end int, field []byte) {
 			return -1, nil
 		}
 		name := r.text(r.data[start:i], &r.arena)
-		r.keys.keys = append(r.keys.keys, key{hashName(name), uint32(start)})
+		r.keys.keys = append(r.keys.keys, key{HashName(name), uint32(start)})
 		if c, i = r.peek(i); c != ':' {
 			return r.fail(wantColon, i), name
 		}

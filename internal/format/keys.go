@@ -15,7 +15,8 @@ var (
 	shortSeed = [2]uint64{rand.Uint64(), rand.Uint64()} //nolint:gosec // the runtime seeds this source securely
 )
 
-func hashName(b []byte) uint32 {
+// HashName is a quick hash for tables of names. It holds only within one process.
+func HashName(b []byte) uint32 {
 	var x, y uint64
 	switch n := len(b); {
 	case n > 16:
@@ -48,7 +49,7 @@ func (k *keyStack) push(data []byte, start, end int, escapes bool) {
 		k.a = appendUnescaped(k.a[:0], name)
 		name = k.a
 	}
-	k.keys = append(k.keys, key{hashName(name), uint32(start)})
+	k.keys = append(k.keys, key{HashName(name), uint32(start)})
 }
 
 // pop removes the keys from first on. It returns which of them repeats an earlier one, or -1.

@@ -61,7 +61,25 @@ type Batch struct {
 	IDPrefix string
 	// Frozen, if set, is the refusal for a row that needs a schema change, in place of ErrSchemaChange.
 	Frozen *Reason
+	// Origin, if set, says that Data is the Original of a Refusal, being run again.
+	Origin *Origin
 }
+
+// Origin is where a replayed row first stood. The row keeps that number, RowsAt is not applied to it, and
+// if Part is not zero only that part is produced and counted.
+type Origin struct{ Row, Part int }
+
+// The codes of the refusals that this package makes. Those of format and cast pass through it.
+const (
+	CodeUnknownField   = "unknown_field"
+	CodeInvalidName    = "invalid_name"
+	CodeTooManyColumns = "too_many_columns"
+	CodeDuplicateField = "duplicate_field" // two names for one column
+	CodeReadOnly       = "read_only_column"
+	CodeMissingValue   = "missing_value"
+	CodeNeedsWidening  = "needs_widening"
+	CodeRule           = "rule_violation"
+)
 
 // Reason is why a row is refused. It never holds a value.
 type Reason struct{ Code, Message string }

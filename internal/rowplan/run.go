@@ -1,0 +1,196 @@
+package rowplan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/sluice/sluice/internal/cast"
+	"github.com/sluice/sluice/internal/format"
+)
+
+// keptBytes bounds the buffer of lines that a Runner keeps between batches.
+const keptBytes = 2 << 20
+
+// Runner runs batches, one at a time, and keeps its scratch space between them. The zero Runner is ready
+// to use.
+type Runner struct {
+	decoders format.Decoders
+	caster   cast.Caster
+	binding  binding
+	stamps   stamps
+	key      rowKey
+	lines    []byte
+	wants    []want // the changes that the current row needs
+	scratch  []byte
+
+	job
+}
+
+// job is the state of one Run or Discover.
+type job struct {
+	plan    *Plan
+	batch   Batch
+	out     Output
+	survey  *survey // set by Discover, for which nothing is written or counted
+	decoder format.Decoder
+	number  int // of the input row
+	counts  Counts
+	waiting int // rows in lines
+
+	contradiction *format.Error // about the first date that has day and month the wrong way round
+	ambiguous     bool          // some date was read that would be another day the other way round
+}
+
+// Run turns a batch into lines, refusals and counts. Its error is a callback's own, a *format.Error if the
+// batch is unreadable, or ErrSchemaChange.
+func (r *Runner) Run(p *Plan, b Batch, out Output) (Counts, error) {
+	r.job = job{plan: p, batch: b, out: out}
+	defer r.release()
+	if err := r.walk(); err != nil {
+		return Counts{}, err
+	}
+	if err := r.flush(len(r.lines)); err != nil {
+		return Counts{}, err
+	}
+	return r.counts, nil
+}
+
+// Discover returns the changes with which the table holds every value of the batch exactly. Rows that would
+// be refused in any case ask for none. Once they are applied, Run no longer returns ErrSchemaChange for it.
+func (r *Runner) Discover(p *Plan, b Batch) (Changes, error) {
+	r.job = job{plan: p, batch: b, survey: &survey{byName: map[string]*profile{}}}
+	defer r.release()
+	if err := r.walk(); err != nil {
+		return Changes{}, err
+	}
+	return r.survey.changes(p), nil
+}
+
+// release lets go of the batch, so that an idle Runner holds only its own buffers.
+func (r *Runner) release() {
+	if r.decoder != nil {
+		r.decoder.Release()
+	}
+	if cap(r.lines) > keptBytes {
+		r.lines, r.scratch, r.key, r.caster.Arena = nil, nil, rowKey{}, format.Arena{}
+	}
+	clear(r.wants[:cap(r.wants)])
+	r.job = job{}
+}
+
+func (r *Runner) walk() (err error) {
+	options := r.plan.options.Format
+	if r.batch.Origin != nil {
+		options.RowsAt = ""
+	}
+	if r.decoder, err = r.decoders.Open(r.batch.Data, r.batch.Spec, options); err != nil {
+		return err
+	}
+	r.caster.Settings, r.binding.shape, r.lines = r.plan.settings, 0, r.lines[:0]
+	r.stamps.prepare(r.plan, &r.batch)
+	for {
+		row, err := r.decoder.Next()
+		if err != nil {
+			if errors.Is(err, io.EOF) {
+				return r.checkDateOrder()
+			}
+			return err
+		}
+		if r.number = row.Number; r.batch.Origin != nil {
+			r.number = r.batch.Origin.Row
+		}
+		if row.Fault != nil {
+			err = r.refuse(row.Fault, 0)
+		} else {
+			err = r.input(row)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// input handles one row as the producer sent it.
+func (r *Runner) input(row *format.Row) error { return r.emit(row, 0) }
+
+// emit gives one finished row its fate. part is as in Refusal.
+func (r *Runner) emit(row *format.Row, part int) error {
+	start := len(r.lines)
+	fault := r.fit(row)
+	if fault == nil && len(r.wants) == 0 && r.survey == nil && r.isNew() {
+		return r.accept(start)
+	}
+	r.lines = r.lines[:start]
+	switch {
+	case fault != nil:
+		return r.refuse(fault, part)
+	case r.survey != nil:
+		r.survey.note(r)
+	case len(r.wants) == 0:
+		r.counts.Deduplicated++
+	case r.batch.Frozen == nil:
+		return ErrSchemaChange
+	default:
+		return r.refuse(&format.Fault{Field: r.wants[0].label(), Code: r.batch.Frozen.Code, Message: r.batch.Frozen.Message}, part)
+	}
+	return nil
+}
+
+func (r *Runner) isNew() bool {
+	return r.plan.keyParts == 0 || r.out.Keep == nil || r.out.Keep(r.key.sum())
+}
+
+// accept closes the line that fit began at start.
+func (r *Runner) accept(start int) error {
+	r.counts.Accepted++
+	r.lines = r.stamps.appendTo(r.lines, r.plan, r.binding.unstamped, r.counts.Accepted)
+	if len(r.lines) == start {
+		r.lines = append(r.lines, '{')
+	}
+	r.lines[start] = '{' // in place of the first comma
+	r.lines = append(r.lines, '}', '\n')
+	if r.out.ChunkBytes > 0 && len(r.lines) > r.out.ChunkBytes {
+		if err := r.flush(start); err != nil {
+			return err
+		}
+	}
+	r.waiting++
+	return nil
+}
+
+// flush hands over the waiting rows, which end at end.
+func (r *Runner) flush(end int) error {
+	if r.waiting == 0 {
+		return nil
+	}
+	err := r.out.Chunk(r.lines[:end:end], r.waiting)
+	r.lines, r.waiting = r.lines[:copy(r.lines, r.lines[end:])], 0
+	return err
+}
+
+func (r *Runner) refuse(fault *format.Fault, part int) error {
+	if fault.Code == cast.CodeDateFormat && r.contradiction == nil {
+		r.contradiction = &format.Error{Row: r.number, Message: fmt.Sprintf(
+			"%s %s. No row of the batch was taken, since its other dates might be misread", cmp.Or(fault.Field, "a date"), fault.Message)}
+	}
+	if r.counts.Rejected++; r.out.Refuse == nil {
+		return nil
+	}
+	return r.out.Refuse(Refusal{
+		Row: r.number, Part: part, Column: fault.Field,
+		Reason: Reason{fault.Code, fault.Message}, Original: r.decoder.Original(),
+	})
+}
+
+// checkDateOrder refuses a batch that shows its dates to be in the other order of day and month, rather than
+// let those that read both ways in as the wrong day. The rows of a CSV file have one author, and more of it
+// may follow in other batches, so there one such date is enough.
+func (r *Runner) checkDateOrder() error {
+	delimited := r.batch.Spec.Kind == format.CSV || r.batch.Spec.Kind == format.TSV
+	if r.contradiction != nil && r.batch.Origin == nil && (r.ambiguous || delimited) {
+		return r.contradiction
+	}
+	return nil
+}
