@@ -94,7 +94,7 @@ type Log interface {
 	// It never waits for I/O, so it may be called under a lock, and it is the
 	// caller who must bound the bytes that are not yet durable. The record
 	// becomes durable whether or not anybody calls Sync. After an error,
-	// nothing was queued.
+	// nothing was queued. Passing a reused slice of parts spares an allocation.
 	Append(head []byte, body ...[]byte) (Offset, error)
 	// Sync returns nil once that record and all before it are durable. After an
 	// error the outcome is unknown until the log is opened again.

@@ -28,8 +28,9 @@ func BenchmarkAppendSync(b *testing.B) {
 		head, body := make([]byte, 64), make([]byte, c.bodyBytes)
 		b.Run(fmt.Sprintf("bytes=%d/callers=%d/log", c.bodyBytes, c.callers), func(b *testing.B) {
 			l := openLog(b, openOnDisk(b, b.TempDir()), orders)
+			parts := [][]byte{body}
 			share(b, c.callers, c.bodyBytes, func(int64) error {
-				offset, err := l.Append(head, body)
+				offset, err := l.Append(head, parts...)
 				return errors.Join(err, l.Sync(b.Context(), offset))
 			})
 		})

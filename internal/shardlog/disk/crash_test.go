@@ -243,7 +243,7 @@ func sweep(t *testing.T, seeds uint64, fault error, nested bool, wrap func(*vfs.
 					}
 					trials++
 					if hitN, hitM, err = runTrial(t.Context(), seed, fault, n, m, wrap); err != nil {
-						err = fmt.Errorf("seed %d, %q at operation %d, then a fault at %d: %w", seed, fault, n, m, err)
+						err = fmt.Errorf("seed %d, %q at operation %d, then a fault at %d: %w", seed, fault.Error(), n, m, err)
 						return
 					}
 				}
