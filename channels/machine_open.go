@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"github.com/sluice/sluice/internal/snowpipe"
@@ -16,11 +17,12 @@ func (m *machine) mayDiscard(now time.Time) bool {
 
 func (m *machine) openFailed(now time.Time, err *snowpipe.Error) {
 	m.opens++
+	// Any 409 may be the guard's, since its code can be lost on the way.
+	if m.uncommitted.IsZero() && (err.Kind == snowpipe.Uncommitted || err.HTTPStatus == http.StatusConflict) {
+		m.uncommitted = now
+	}
 	if err.Kind == snowpipe.Uncommitted {
 		// An ordinary wait for a commit, not a failure.
-		if m.uncommitted.IsZero() {
-			m.uncommitted = now
-		}
 		m.trouble.retryAt = now.Add(m.jitter(m.opts.PollInterval))
 		return
 	}
