@@ -139,12 +139,12 @@ func TestLateCommitWithinTheSettleWaitDoublesNothing(t *testing.T) {
 func TestLaterCommitHaltsOrRaisesAnAlarm(t *testing.T) {
 	simulate(t, func(w *world) {
 		f := w.warmFeed()
-		commitLate(w, f, 11*time.Second)
+		commitLate(w, f, 12*time.Second) // After the resend, and well before its commit.
 		equal(w, "cause", strings.Contains(f.awaitState(time.Minute, channels.Halted).Cause, "twice"), true)
 		equal(w, "resolve", f.Resolve(w.Context(), f.mark().Committed), nil)
 		f.awaitCommitted(time.Minute)
 		equal(w, "rows, with no third copy", len(w.store.Rows(table)), 8)
-	})
+	}, commitDelay(6*time.Second))
 	simulate(t, func(w *world) {
 		f := w.warmFeed()
 		commitLate(w, f, time.Minute)
