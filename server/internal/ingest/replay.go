@@ -1,0 +1,332 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/warehouse"
+)
+
+// letterWait is how long a look at the dead-letter table waits for letters that
+// are on their way to it.
+const letterWait = 15 * time.Second
+
+// A letter is settled once, whoever asks and whatever crashes:
+//
+//  1. Under its shard's replaying turn, read it from the table.
+//  2. Unless the state has its id, log one batch that holds its rows and its id.
+//  3. Delete it from the table.
+//  4. Log that the id can be forgotten.
+
+// LetterGroups counts a stream's dead letters by reason.
+func (g *Gateway) LetterGroups(ctx context.Context, stream string) ([]LetterGroup, error) {
+	st, err := g.withLetters(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := g.warehouse.LetterGroups(ctx, st.letterQuery(LetterFilter{}))
+	return append([]LetterGroup{}, groups...), st.letterError(err)
+}
+
+// Letters passes a stream's dead letters to yield, oldest first.
+func (g *Gateway) Letters(ctx context.Context, stream string, filter LetterFilter, yield func(Letter) error) error {
+	st, err := g.withLetters(ctx, stream)
+	if err != nil {
+		return err
+	}
+	for q := st.letterQuery(filter); ; {
+		pieces, err := g.warehouse.LetterPage(ctx, q)
+		if err != nil || len(pieces) == 0 {
+			return st.letterError(err)
+		}
+		for _, l := range joinPieces(pieces) {
+			if q.After = l.ID; !l.whole {
+				continue
+			}
+			if err := yield(l.Letter); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// Replay runs dead letters through today's transform and schema. A letter that
+// passes becomes its rows, once; one that fails stays, with its new reason.
+func (g *Gateway) Replay(ctx context.Context, stream string, filter LetterFilter) (Replayed, error) {
+	return g.settle(ctx, stream, filter, false)
+}
+
+// Purge gives dead letters up. They count as dropped.
+func (g *Gateway) Purge(ctx context.Context, stream string, filter LetterFilter) (Replayed, error) {
+	return g.settle(ctx, stream, filter, true)
+}
+
+func (g *Gateway) settle(ctx context.Context, stream string, filter LetterFilter, purge bool) (Replayed, error) {
+	report := Replayed{Errors: []LetterError{}}
+	st, err := g.withLetters(ctx, stream)
+	if err != nil {
+		return report, err
+	}
+	shards, err := st.everyShard()
+	for _, s := range shards {
+		if err = s.settle(ctx, filter, purge, &report); err != nil {
+			break
+		}
+	}
+	return report, st.letterError(err)
+}
+
+// withLetters returns a stream once its table shows the letters made so far, or
+// they have had fair time to.
+func (g *Gateway) withLetters(ctx context.Context, stream string) (*stream, error) {
+	st, err := g.find(stream)
+	if err != nil {
+		return nil, err
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, letterWait)
+	defer cancel()
+	for _, s := range st.shards() {
+		s.mu.Lock()
+		through := s.state.Letters.Assigned
+		s.mu.Unlock()
+		_ = s.awaitLetters(waitCtx, through) // Those that are there can still be shown.
+	}
+	return st, ctx.Err()
+}
+
+func (s *shard) awaitLetters(ctx context.Context, through position) error {
+	return s.await(ctx, func() bool { return s.state.Letters.done() >= through })
+}
+
+func (st *stream) letterQuery(filter LetterFilter) LetterQuery {
+	return LetterQuery{Table: st.binding.LetterTable, Stream: st.name, Filter: filter}
+}
+
+// letterError makes a refusal of a failure to use the dead-letter table. The
+// table is made with the first letter, so its absence means there are none.
+func (st *stream) letterError(err error) error {
+	var refusal *Error
+	switch {
+	case err == nil, errors.Is(err, warehouse.ErrNotFound) && st.rows().DeadLettered == 0:
+		return nil
+	case errors.As(err, &refusal), errors.Is(err, context.Canceled):
+		return err
+	}
+	return refuse(Unavailable, "dead_letters_unavailable", "dead-letter table %s cannot be used: %v. "+
+		"The gateway's role needs SELECT, UPDATE and DELETE on it, and a warehouse", st.binding.LetterTable, err)
+}
+
+func (s *shard) settle(ctx context.Context, filter LetterFilter, purge bool, report *Replayed) error {
+	q := s.stream.letterQuery(filter)
+	q.Shard, q.Shards = s.index, len(s.stream.slots)
+	for {
+		last, err := s.settlePage(ctx, q, purge, report)
+		if err != nil || last == "" {
+			return err
+		}
+		q.After = last
+	}
+}
+
+// settlePage returns the id of the last letter that it read, if any.
+func (s *shard) settlePage(ctx context.Context, q LetterQuery, purge bool, report *Replayed) (string, error) {
+	if err := s.replaying.take(ctx); err != nil {
+		return "", err
+	}
+	defer s.replaying.release()
+	// After this, whatever the table shows has not been settled.
+	if err := s.removeSettled(ctx); err != nil {
+		return "", err
+	}
+	pieces, err := s.stream.gateway.warehouse.LetterPage(ctx, q)
+	if err != nil || len(pieces) == 0 {
+		return "", err
+	}
+	letters := slices.DeleteFunc(joinPieces(pieces), func(l *storedLetter) bool { return !l.whole })
+	if purge {
+		err = s.purge(ctx, letters, report)
+	} else {
+		err = s.replay(ctx, q, letters, report)
+	}
+	if err == nil {
+		err = s.removeSettled(ctx)
+	}
+	if err != nil {
+		s.stream.nudged.raise()
+	}
+	return pieces[len(pieces)-1].ID, err
+}
+
+// removeSettled deletes the letters that the log has settled. The caller holds
+// replaying.
+func (s *shard) removeSettled(ctx context.Context) error {
+	var ids []string
+	err := s.update(ctx, func() error {
+		ids = slices.Sorted(maps.Keys(s.state.settled))
+		return nil
+	})
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	if err := s.stream.gateway.warehouse.DeleteLetters(ctx, s.stream.letterQuery(LetterFilter{}), ids); err != nil {
+		return err
+	}
+	return s.update(ctx, func() error { return s.record(&event{Removed: ids}) })
+}
+
+// note adds a letter to those that a frame settles.
+func (f *frame) note(l *storedLetter, logID string) {
+	f.settles = append(f.settles, l.ID)
+	// Letters of a log that has since been replaced were never in this one's counts.
+	if strings.HasPrefix(l.ID, logID[:logTagDigits]) {
+		f.head.reclaimed++
+	}
+}
+
+func (s *shard) purge(ctx context.Context, letters []*storedLetter, report *Replayed) error {
+	if len(letters) == 0 {
+		return nil
+	}
+	f := newFrame(nil, s.newID())
+	defer f.release()
+	for _, l := range letters {
+		f.note(l, s.log.ID())
+	}
+	f.head.dropped, f.head.counts.Rejected = true, uint32(len(letters))
+	f.seal()
+	err := s.update(ctx, func() error {
+		_, err := s.writeBatch(f)
+		return err
+	})
+	if err == nil {
+		report.Purged += uint64(len(letters))
+	}
+	return err
+}
+
+func (s *shard) replay(ctx context.Context, q LetterQuery, letters []*storedLetter, report *Replayed) error {
+	if len(letters) == 0 {
+		return nil
+	}
+	err := errAgain
+	for errors.Is(err, errAgain) {
+		if err = s.storeLetters(ctx, letters); errors.Is(err, errHeld) {
+			if err = s.awaitIntake(ctx); err == nil {
+				err = errAgain
+			}
+		}
+	}
+	var refusal *Error
+	if errors.As(err, &refusal) && refusal.Class == TooLarge {
+		if half := len(letters) / 2; half > 0 {
+			if err := s.replay(ctx, q, letters[:half], report); err != nil {
+				return err
+			}
+			return s.replay(ctx, q, letters[half:], report)
+		}
+		letters[0].fail("", refusal.Code, refusal.Message)
+	} else if err != nil {
+		return err
+	}
+	return s.reportLetters(ctx, q, letters, report)
+}
+
+// storeLetters makes one durable batch of those letters that now pass.
+func (s *shard) storeLetters(ctx context.Context, letters []*storedLetter) error {
+	st := s.stream
+	t := &task{letters: letters, dedupes: st.settings().Dedupe != nil}
+	if t.dedupes {
+		if err := st.deduping.take(ctx); err != nil {
+			return err
+		}
+		defer st.deduping.release()
+	}
+	f, err := s.finish(ctx, t)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	if len(f.settles) == 0 {
+		return nil
+	}
+	full := st.full()
+	return s.update(ctx, func() error {
+		if err := s.admits(full, false); err != nil {
+			return err
+		}
+		_, err := s.queue(f)
+		return err
+	})
+}
+
+// reportLetters counts a replay's outcomes, and gives each letter that failed
+// for a new reason that reason.
+func (s *shard) reportLetters(ctx context.Context, q LetterQuery, letters []*storedLetter, report *Replayed) error {
+	var reasons []LetterError
+	ids := map[LetterError][]string{}
+	for _, l := range letters {
+		if l.failure == nil {
+			report.Replayed++
+			continue
+		}
+		if report.Failed++; len(report.Errors) < maxListedErrors {
+			report.Errors = append(report.Errors, *l.failure)
+		}
+		reason := LetterError{Column: l.failure.Column, Code: l.failure.Code, Message: l.failure.Message}
+		if l.Original == nil || reason == (LetterError{Column: l.Column, Code: l.Code, Message: l.Message}) {
+			continue
+		}
+		if ids[reason] == nil {
+			reasons = append(reasons, reason)
+		}
+		ids[reason] = append(ids[reason], l.ID)
+	}
+	for _, reason := range reasons {
+		if err := s.stream.gateway.warehouse.RelabelLetters(ctx, q, ids[reason], reason); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *storedLetter) fail(column, code, message string) {
+	if l.failure == nil {
+		l.failure = &LetterError{l.ID, column, code, message}
+	}
+}
+
+// tendLetters finishes settling that a crash cut short, and replays the letters
+// that only waited for Snowflake.
+func (s *shard) tendLetters(ctx context.Context) error {
+	s.mu.Lock()
+	unremoved, through := len(s.state.settled) > 0, s.state.AwaitsSchema
+	s.mu.Unlock()
+	if unremoved {
+		if err := s.replaying.take(ctx); err != nil {
+			return err
+		}
+		err := s.removeSettled(ctx)
+		s.replaying.release()
+		if err != nil {
+			return fmt.Errorf("remove replayed dead letters: %w", err)
+		}
+	}
+	if through == 0 || !s.stream.settings().served {
+		return nil
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, retryPause)
+	err := s.awaitLetters(waitCtx, through)
+	cancel()
+	if err == nil {
+		err = s.settle(ctx, LetterFilter{Code: codeSchemaPending}, false, new(Replayed))
+	}
+	if err != nil {
+		return fmt.Errorf("replay the rows that wait for a schema change: %w", err)
+	}
+	return s.update(ctx, func() error { return s.record(&event{Retried: through}) })
+}

@@ -1,0 +1,220 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/channels"
+	"github.com/sluice/sluice/internal/shardlog"
+)
+
+// alteredAlarm is how long a change to the table from outside stays an alarm.
+const alteredAlarm = 24 * time.Hour
+
+var statesByGravity = []string{StateActive, StatePaused, StateWidening, StateFull, StateBlocked, StateHalted, StateFailed}
+
+// Producer returns what a stream remembers of a producer.
+func (g *Gateway) Producer(ctx context.Context, stream, producer string) (status ProducerStatus, err error) {
+	if err := checkProducer(producer); err != nil {
+		return status, err
+	}
+	st, err := g.find(stream)
+	if err != nil {
+		// A stream that its first batch will make has heard of nobody.
+		_, err = g.Settings(stream)
+		return status, err
+	}
+	s, err := st.route(producer).get()
+	if err != nil {
+		return status, err
+	}
+	err = s.update(ctx, func() error {
+		status = s.producerStatus(producer)
+		return nil
+	})
+	if err == nil && s.log.Fence(ctx) != nil {
+		err = errLogFailed(st.name)
+	}
+	return status, err
+}
+
+// producerStatus is called under mu.
+func (s *shard) producerStatus(name string) ProducerStatus {
+	status := ProducerStatus{LogID: s.log.ID()}
+	if p := s.state.producers[name]; p != nil {
+		mark := p.committed(s.state.Cursor)
+		status.LastSequence, status.OffsetToken = p.last(), p.token
+		status.CommittedSequence, status.CommittedOffsetToken = mark.sequence, mark.token
+	}
+	return status
+}
+
+// Stream returns a stream's status. It asks nothing of Snowflake.
+func (g *Gateway) Stream(ctx context.Context, stream string) (StreamStatus, error) {
+	st, err := g.find(stream)
+	if err != nil {
+		return StreamStatus{}, err
+	}
+	return st.status(ctx), ctx.Err()
+}
+
+// Streams returns the status of every stream, in the order of their names.
+func (g *Gateway) Streams(ctx context.Context) []StreamStatus {
+	statuses := []StreamStatus{}
+	for _, st := range g.all() {
+		statuses = append(statuses, st.status(ctx))
+	}
+	return statuses
+}
+
+func (st *stream) rows() (rows Rows) {
+	for _, s := range st.shards() {
+		s.mu.Lock()
+		rows.add(s.state.rows())
+		s.mu.Unlock()
+	}
+	return rows
+}
+
+func (st *stream) status(ctx context.Context) StreamStatus {
+	status := StreamStatus{
+		Name: st.name, State: StateActive, Table: st.binding.Table.String(), Shards: len(st.slots),
+		Schema: columnStatuses(st.layout.Load()), Channels: []ChannelStatus{}, Alarms: []string{}, BufferBytes: st.used.Load(),
+	}
+	for _, sl := range st.slots {
+		if s := sl.shard.Load(); s != nil {
+			// If the log fails meanwhile, the next status will say so.
+			_ = s.update(ctx, func() error {
+				s.report(&status)
+				return nil
+			})
+		} else if down := sl.outage.Load(); down != nil {
+			status.Rows.add(down.rows)
+			status.worsen(StateFailed, fmt.Sprintf("shard %d: %v", sl.index, down.err), logRemedy(down.err))
+		}
+	}
+	if st.full() {
+		status.worsen(StateFull, "the stream has filled its share of the disk budget",
+			"intake resumes as Snowflake commits; if it cannot keep up, raise buffer.max_disk")
+	}
+	st.reportTable(&status)
+	if n := status.Rows.RefusedBySnowflake; n > 0 {
+		status.Alarms = append(status.Alarms, fmt.Sprintf("Snowflake refused %d rows that were accepted here; see SELECT * FROM ERROR_TABLE(%s)", n, status.Table))
+	}
+	if s := st.settings(); !s.served {
+		status.Alarms = append(status.Alarms, "the stream is no longer in the configuration; it delivers what it holds, and takes nothing new")
+	} else if s.declared && s.Shards > 0 && s.Shards != len(st.slots) {
+		status.Alarms = append(status.Alarms, fmt.Sprintf("shards is set to %d, but the stream keeps the %d that it was made with", s.Shards, len(st.slots)))
+	}
+	return status
+}
+
+func logRemedy(err error) string {
+	switch {
+	case errors.Is(err, shardlog.ErrCorrupt):
+		return "stop the gateway, and run `sluice log inspect` and then `sluice log repair` on its data folder"
+	case permanent(err):
+		return "run the version of Sluice that wrote the data folder, or a later one"
+	}
+	return "free or mend the storage; the gateway keeps trying to recover the log"
+}
+
+// worsen sets the state, unless it is already as bad.
+func (s *StreamStatus) worsen(state, cause, remedy string) {
+	if slices.Index(statesByGravity, state) > slices.Index(statesByGravity, s.State) {
+		s.State, s.Cause, s.Remedy = state, cause, remedy
+	}
+}
+
+const checkRemedy = "run `sluice check`, which prints the DDL or grant that is missing"
+
+func (st *stream) reportTable(status *StreamStatus) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if l := st.layout.Load(); l != nil && l.err != nil {
+		status.worsen(StateBlocked, "the stream's settings do not fit its table: "+l.err.Error(), "change the settings or the table")
+	}
+	switch err := st.lookFailed.err; {
+	case err == nil:
+	case away(err):
+		status.Alarms = append(status.Alarms, "Snowflake cannot be reached: "+err.Error())
+	case st.layout.Load() == nil:
+		status.worsen(StateBlocked, st.errNoTable(err).Message, checkRemedy)
+	default:
+		status.Alarms = append(status.Alarms, "the table cannot be described: "+err.Error())
+	}
+	for _, failed := range [...]setback{st.growFailed, st.widenFailed} {
+		if failed.err != nil && !away(failed.err) && time.Since(failed.until) < time.Hour {
+			status.Alarms = append(status.Alarms, "the table could not be changed: "+failed.err.Error())
+		}
+	}
+	if !st.altered.IsZero() && time.Since(st.altered) < alteredAlarm {
+		status.Alarms = append(status.Alarms, fmt.Sprintf("the table was dropped, or a column dropped or narrowed, from outside (seen at %s); "+
+			"rows accepted before then may not have fitted it", st.altered.UTC().Format(time.RFC3339)))
+	}
+}
+
+// report adds the shard to its stream's status. The caller holds mu.
+func (s *shard) report(status *StreamStatus) {
+	m := &s.state.Meta
+	status.Rows.add(s.state.rows())
+	status.AcceptedBytes += s.state.Totals.Bytes
+	status.Producers += len(s.state.producers)
+	if s.oldest != 0 {
+		status.OldestPendingSeconds = max(status.OldestPendingSeconds, time.Since(time.UnixMicro(int64(s.oldest))).Seconds())
+	}
+	status.IntakePaused = status.IntakePaused || m.Paused.Intake
+	status.DeliveryPaused = status.DeliveryPaused || m.Paused.Delivery
+	if m.Paused != (Hold{}) {
+		status.worsen(StatePaused, "an operator has paused the stream", "run `sluice stream resume "+status.Name+"`")
+	}
+	if s.starved {
+		status.worsen(StateFull, "the disk is full", "free space, and keep buffer.max_disk below the disk's size")
+	}
+	if m.Widening != nil {
+		status.worsen(StateWidening, fmt.Sprintf("column %s is being widened to %s", m.Widening[0].Name, m.Widening[0].Type),
+			"none is needed; intake resumes when it is done")
+	}
+	for _, l := range s.allLanes() {
+		c := l.status()
+		status.Channels = append(status.Channels, c)
+		switch channels.State(c.State) {
+		case channels.Blocked:
+			status.worsen(StateBlocked, c.Cause, c.Remedy)
+		case channels.Halted:
+			status.worsen(StateHalted, c.Cause, c.Remedy)
+		}
+	}
+}
+
+// status is called under shard.mu.
+func (l *lane) status() ChannelStatus {
+	now, rows := l.channel.Status(), l.shard.state.track(l.index).rows()
+	c := ChannelStatus{
+		Name: l.name, Shard: l.shard.index, DeadLetters: l.index == letterLane,
+		State: string(now.State), Cause: now.Cause, Remedy: now.Remedy, Committed: rows.Committed, Pending: rows.Pending,
+	}
+	switch {
+	case now.State == channels.Halted:
+		c.Doubtful = uint64(now.Mark.Reserved - min(now.Mark.Committed, now.Mark.Reserved))
+		c.Remedy = fmt.Sprintf("%s. Then run `sluice channel resolve %s %s --verify`, or decide with --resend or --skip",
+			strings.TrimSuffix(now.Remedy, "."), l.shard.stream.name, l.name)
+	case l.obstacle != "" && rows.Pending > 0:
+		c.State, c.Cause, c.Remedy = string(channels.Blocked), l.obstacle, checkRemedy
+	}
+	return c
+}
+
+func columnStatuses(l *layout) []ColumnStatus {
+	columns := []ColumnStatus{}
+	if l != nil {
+		for _, c := range l.table.Columns {
+			columns = append(columns, ColumnStatus{c.Name, c.Type.String(), !c.NotNull, c.Default, c.Inferred})
+		}
+	}
+	return columns
+}

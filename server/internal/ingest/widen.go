@@ -1,0 +1,229 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/schema"
+)
+
+const (
+	// widenPatience is how long a batch waits for a widening before it is told
+	// to come back.
+	widenPatience = 30 * time.Second
+	// widenDrainTimeout is how long intake is held for the channels to commit.
+	widenDrainTimeout = 2 * time.Minute
+)
+
+// Widening a column copies its values, so no row may land between the copy and
+// the swap. The steps, each safe to repeat after a crash:
+//
+//  1. Log the new types in every shard that feeds the table. That holds intake.
+//  2. Wait until those shards have nothing pending.
+//  3. Have the warehouse add, copy and swap.
+//  4. Describe the table, which makes the channels reopen, and clear the logs.
+
+// widenFor asks for the widening that a batch needs, and waits for it.
+func (st *stream) widenFor(ctx context.Context, l *layout, columns []schema.Column) error {
+	st.mu.Lock()
+	err := st.widenFailed.current()
+	st.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	err = st.startWidening(l, columns).wait(ctx, widenPatience)
+	if errors.Is(err, errSlow) {
+		return errWidening(st.name)
+	}
+	return err
+}
+
+func errWidening(stream string) *Error {
+	return refuse(Unavailable, "widening", "stream %s is held while a column is widened; send the batch again unchanged", stream)
+}
+
+// held reports whether a widening is under way. The table must then be left
+// alone, since the column may be absent in the middle of its swap.
+func (st *stream) held() bool {
+	return slices.ContainsFunc(st.shards(), func(s *shard) bool { return s.meta().Widening != nil })
+}
+
+// startWidening returns the stream's running widening, or starts one. With no
+// layout it only finishes what the logs say was begun.
+func (st *stream) startWidening(l *layout, columns []schema.Column) *job {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.widenJob != nil {
+		return st.widenJob
+	}
+	return st.startJob(&st.widenJob, func(ctx context.Context) error {
+		err := st.widen(ctx, l, columns)
+		if err != nil && ctx.Err() == nil {
+			st.logger.Warn("a column could not be widened", "table", st.binding.Table.String(), "error", err)
+			st.mu.Lock()
+			st.widenFailed = newSetback(err)
+			st.mu.Unlock()
+			st.nudged.raise()
+		}
+		return err
+	})
+}
+
+// A widening is one change to one table.
+type widening struct {
+	table   schema.Name
+	columns []schema.Column
+	gateway *Gateway
+	streams []*stream // all that feed the table
+	shards  []*shard
+}
+
+func (st *stream) widen(ctx context.Context, l *layout, columns []schema.Column) error {
+	g := st.gateway
+	if err := g.widening.take(ctx); err != nil {
+		return err
+	}
+	defer g.widening.release()
+	if err := g.setWidened(ctx, st.binding.Table); err != nil {
+		return err
+	}
+	defer g.setWidened(ctx, schema.Name{}) //nolint:errcheck // It fails only once the gateway is closed.
+
+	w, err := g.newWidening(st.binding.Table)
+	if err != nil {
+		return err
+	}
+	if w.columns == nil {
+		// A fresh look shows that Snowflake is there, and that nobody else has
+		// widened the column further, which this would undo.
+		if l == nil {
+			return nil
+		}
+		if err := st.look(ctx); err != nil || st.layout.Load() != l {
+			return err
+		}
+		if w.failing() {
+			return fmt.Errorf("delivery to the table is paused or failing: %w", errSlow)
+		}
+		w.columns = columns
+	}
+	return w.run(ctx)
+}
+
+// setWidened keeps new streams off a table while it is widened.
+func (g *Gateway) setWidened(ctx context.Context, table schema.Name) error {
+	if err := g.creating.take(ctx); err != nil {
+		return err
+	}
+	defer g.creating.release()
+	g.widened = table
+	return nil
+}
+
+// newWidening gathers what feeds a table, and the columns of any widening that
+// was left half done.
+func (g *Gateway) newWidening(table schema.Name) (*widening, error) {
+	w := &widening{table: table, gateway: g}
+	for _, st := range g.all() {
+		if st.binding.Table != table {
+			continue
+		}
+		shards, err := st.everyShard()
+		if err != nil {
+			return nil, err
+		}
+		w.streams, w.shards = append(w.streams, st), append(w.shards, shards...)
+	}
+	for _, s := range w.shards {
+		if begun := s.meta().Widening; begun != nil {
+			w.columns = begun
+		}
+	}
+	return w, nil
+}
+
+func (w *widening) failing() bool {
+	return slices.ContainsFunc(w.shards, func(s *shard) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.failing() && !s.state.delivered()
+	})
+}
+
+// run leaves intake held if it returns with the table in an unknown state. The
+// streams' chores then start it again.
+func (w *widening) run(ctx context.Context) error {
+	if err := w.hold(ctx, w.columns); err != nil {
+		return err
+	}
+	if err := w.drain(ctx); err != nil {
+		// Rows are pending, so no run has got beyond this step.
+		return errors.Join(fmt.Errorf("wait for pending rows: %w", err), w.hold(ctx, nil))
+	}
+	var refusal error
+	for _, c := range w.columns {
+		err := w.gateway.warehouse.Widen(ctx, w.table, c)
+		if away(err) {
+			return err
+		}
+		if err != nil {
+			refusal = fmt.Errorf("widen column %s to %s: %w", c.Name, c.Type, err)
+			break
+		}
+		w.streams[0].logger.Info("widened a column", "table", w.table.String(), "column", c.Name, "type", c.Type.String())
+	}
+	if err := w.describe(ctx); err != nil {
+		return errors.Join(refusal, err)
+	}
+	return errors.Join(refusal, w.hold(ctx, nil))
+}
+
+func (w *widening) hold(ctx context.Context, columns []schema.Column) error {
+	for _, s := range w.shards {
+		if err := s.updateMeta(ctx, func(m *meta) { m.Widening = columns }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *widening) drain(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, widenDrainTimeout)
+	defer cancel()
+	for _, s := range w.shards {
+		if err := s.await(ctx, s.state.delivered); err != nil {
+			return err
+		}
+		// The marks that show it must survive a crash, or rows would be pending
+		// again in the middle of the swap.
+		if err := s.update(ctx, func() error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// describe gives every stream the table as it now is. It fails if a swap
+// stopped half way, since rows would then make the column anew.
+func (w *widening) describe(ctx context.Context) error {
+	for _, st := range w.streams {
+		err := st.alter(ctx, &st.lookFailed, func(ctx context.Context) error {
+			table, err := w.gateway.warehouse.Describe(ctx, w.table)
+			if err != nil {
+				return err
+			}
+			if left := absent(w.columns, table); len(left) > 0 {
+				return fmt.Errorf("column %s is in the middle of its swap", left[0].Name)
+			}
+			st.publish(table, false)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
