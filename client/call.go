@@ -99,12 +99,11 @@ func (c *call) opened(opened *sluicev1.Opened) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := &p.status
-	if p.generation == 0 {
+	if p.window == 0 {
 		s.Sequence, s.OffsetToken = remote.GetLastSequence(), remote.GetOffsetToken()
 	} else if remote.GetLogId() != s.LogID || remote.GetLastSequence() < s.Sequence {
-		// With everything committed, there is nothing to lose or to double.
-		if last := max(s.Sequence, p.everSent); s.CommittedSequence < last {
-			return fmt.Errorf("%w: batches %d to %d may or may not be in Snowflake", ErrLogChanged, s.CommittedSequence+1, last)
+		if p.inDoubt() {
+			return fmt.Errorf("%w: batches from %d on may or may not be in Snowflake", ErrLogChanged, s.CommittedSequence+1)
 		}
 	}
 	p.generation, p.window, p.lastErr = opened.GetGeneration(), int(window.GetBatches()), nil
@@ -113,6 +112,12 @@ func (c *call) opened(opened *sluicev1.Opened) error {
 	c.progressed = len(p.queue) == 0
 	p.broadcast()
 	return nil
+}
+
+// inDoubt reports whether a gateway without this producer's history could lose
+// a batch or store it twice. With everything committed, it cannot.
+func (p *Producer) inDoubt() bool {
+	return p.status.CommittedSequence < max(p.status.Sequence, p.everSent)
 }
 
 func (p *Producer) advanceCommitted(sequence uint64, token string) {

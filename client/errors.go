@@ -19,9 +19,9 @@ var (
 	// name. It is final: opening again would fence that process in turn.
 	ErrFenced = errors.New("sluice: fenced by a newer producer of the same name")
 	// ErrLogChanged means that the gateway no longer has this producer's
-	// history, most likely because its disk was replaced, while some batches
-	// were not known to be committed. Rows up to Status.CommittedOffsetToken are
-	// in Snowflake; later ones may or may not be.
+	// history: its disk was replaced, or the producer was reset or has expired.
+	// Rows up to Status.CommittedOffsetToken are in Snowflake; later ones may or
+	// may not be.
 	ErrLogChanged = errors.New("sluice: the gateway has lost this producer's history")
 )
 
@@ -45,8 +45,10 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("sluice: %s (%s)", e.Message, e.Code) }
 
-// Is makes a refusal coded "fenced" match ErrFenced.
-func (e *Error) Is(target error) bool { return target == ErrFenced && e.Code == "fenced" }
+// Is matches ErrFenced and ErrLogChanged to the refusals that mean them.
+func (e *Error) Is(target error) bool {
+	return target == ErrFenced && e.Code == "fenced" || target == ErrLogChanged && e.Code == "producer_forgotten"
+}
 
 // RowError says why a row was refused.
 type RowError struct {

@@ -15,8 +15,11 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// batchOverheadBytes is charged to the buffer for each batch, beside its rows.
-const batchOverheadBytes = 128
+const (
+	// batchOverheadBytes is charged to the buffer for each batch, beside its rows.
+	batchOverheadBytes = 128
+	maxTokenBytes      = 1024
+)
 
 // Producer sends rows to one stream, in order. It is safe for concurrent use.
 //
@@ -34,9 +37,10 @@ type Producer struct {
 
 	mu     sync.Mutex // guards all below
 	status Status
-	// generation and window are zero until the first connection has opened.
+	// window is zero until the first call has opened.
+	window int
+	// generation is zero while the next call is to make a fresh open.
 	generation uint64
-	window     int
 	// queue holds the unanswered batches, numbered from status.Sequence + 1.
 	// They never change. The first inFlight were sent on this connection, and
 	// those up to everSent on some connection.
@@ -80,7 +84,7 @@ func (c *Client) Open(ctx context.Context, stream string, o ProducerOptions) (*P
 	go p.run(life)
 
 	p.mu.Lock()
-	err = p.await(ctx, func() bool { return p.generation != 0 })
+	err = p.await(ctx, func() bool { return p.window != 0 })
 	p.mu.Unlock()
 	if err != nil {
 		abort(err)
@@ -190,8 +194,8 @@ func (p *Producer) admit(ctx context.Context, size int, offsetToken string) erro
 	if limit := p.status.MaxBatchBytes; size > limit {
 		return &Error{Code: "batch_too_large", Message: fmt.Sprintf("%d bytes is more than the %d that the gateway takes at once; send less", size, limit)}
 	}
-	if !utf8.ValidString(offsetToken) {
-		return errors.New("sluice: an offset token must be UTF-8; encode binary positions as hex or base64")
+	if len(offsetToken) > maxTokenBytes || !utf8.ValidString(offsetToken) {
+		return fmt.Errorf("sluice: an offset token must be UTF-8 of at most %d bytes; encode binary positions as hex or base64", maxTokenBytes)
 	}
 	err := p.await(ctx, func() bool {
 		if p.closing || p.buffered == 0 || p.buffered+size <= p.options.BufferBytes {

@@ -33,6 +33,9 @@ func (p *Producer) reconnectUntilFinal(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if errors.Is(err, ErrLogChanged) && p.startOver() {
+			continue
+		}
 		delay, final := policy.next(time.Now(), err, c.progressed)
 		if p.noteFailure(err) {
 			return ErrClosed
@@ -47,6 +50,19 @@ func (p *Producer) reconnectUntilFinal(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// startOver prepares a fresh open on a gateway that has forgotten the producer,
+// if that is safe. With a chosen name it never is: a fencing may have been
+// forgotten too.
+func (p *Producer) startOver() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.options.Name != "" || p.inDoubt() || p.generation == 0 {
+		return false
+	}
+	p.generation, p.inFlight = 0, 0
+	return true
 }
 
 // noteFailure records why a call ended, and reports whether no other is needed.

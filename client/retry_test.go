@@ -163,3 +163,29 @@ func TestAnswerOutOfTurnIsNotTakenForAnAcknowledgement(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAUniqueNameWithNothingInDoubtStartsOverWhenForgotten(t *testing.T) {
+	scripted(t, Options{}, func(t *testing.T, s *script) {
+		forget := func(o ProducerOptions, committed uint64) *Producer {
+			p, c := s.open(o)
+			sendBatches(t, p, "a")
+			c.ack(1)
+			c.commit(committed)
+			c.drop()
+			s.nextCall().refuse(&sluicev1.ErrorDetail{Code: "producer_forgotten"})
+			return p
+		}
+		for _, p := range []*Producer{forget(ProducerOptions{Name: "export"}, 1), forget(ProducerOptions{}, 0)} {
+			if err := p.Flush(t.Context()); !errors.Is(err, ErrLogChanged) {
+				t.Errorf("got %v", err)
+			}
+		}
+		p := forget(ProducerOptions{}, 1)
+		c := s.accept(&sluicev1.ProducerStatus{LogId: "LOG2"})
+		sendBatches(t, p, "b")
+		c.expect(2, "b")
+		if c.open.GetGeneration() != 0 {
+			t.Errorf("opened with %v", c.open)
+		}
+	})
+}

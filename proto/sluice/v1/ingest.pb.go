@@ -114,7 +114,7 @@ type Batch struct {
 	// The rows, in the call's format. At most 16 MiB by default.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	// An opaque position in the producer's own source, handed back in
-	// ProducerStatus. Optional.
+	// ProducerStatus. Optional; at most 1,024 bytes.
 	OffsetToken   string `protobuf:"bytes,3,opt,name=offset_token,json=offsetToken,proto3" json:"offset_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -590,7 +590,8 @@ type Open struct {
 	// Zero makes a fresh open, which fences the producer's older call, and is
 	// answered only once that call's batches are durable or refused. A reconnect
 	// gives the generation it got in Opened, and is refused as "fenced" if there
-	// has been a fresh open since. Being fenced is final.
+	// has been a fresh open since. Being fenced is final. If the gateway no longer
+	// knows the producer, a reconnect is refused as "producer_forgotten".
 	Generation uint64 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	// How to read every batch of this call. Absent means JSON.
 	Format *Format `protobuf:"bytes,4,opt,name=format,proto3" json:"format,omitempty"`
