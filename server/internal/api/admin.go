@@ -1,0 +1,143 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+const maxArgumentBytes = 16 << 10
+
+// readArguments fills into from an optional JSON body. It is strict, because a
+// misspelt or misplaced filter would otherwise match everything.
+func readArguments(w http.ResponseWriter, r *http.Request, into any) error {
+	if r.URL.RawQuery != "" {
+		return invalid("invalid_request", "this route takes no query; give its arguments as a JSON body")
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxArgumentBytes))
+	if err != nil {
+		return invalid("invalid_request", "the body was cut short, or is over %d bytes", maxArgumentBytes)
+	}
+	if body = bytes.TrimSpace(body); len(body) == 0 {
+		return nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return invalid("invalid_request", "the body must be a JSON object of this route's arguments: %v", err)
+	}
+	if decoder.InputOffset() < int64(len(body)) {
+		return invalid("invalid_request", "the body must be one JSON object, with nothing after it")
+	}
+	return nil
+}
+
+// hold serves pause and resume. Naming no side means both.
+func (a *API) hold(apply func(Gateway, context.Context, string, ingest.Hold) error) handler {
+	return func(w http.ResponseWriter, r *http.Request, principal string) error {
+		var hold ingest.Hold
+		if err := readArguments(w, r, &hold); err != nil {
+			return err
+		}
+		if hold == (ingest.Hold{}) {
+			hold = ingest.Hold{Intake: true, Delivery: true}
+		}
+		if err := apply(a.gateway, r.Context(), r.PathValue("stream"), hold); err != nil {
+			return err
+		}
+		a.audit(r, principal)
+		return a.getStream(w, r, principal)
+	}
+}
+
+func (a *API) resetProducer(w http.ResponseWriter, r *http.Request, principal string) error {
+	if err := a.gateway.ResetProducer(r.Context(), r.PathValue("stream"), r.PathValue("producer")); err != nil {
+		return err
+	}
+	a.audit(r, principal)
+	return a.getProducer(w, r, principal)
+}
+
+func (a *API) resolveChannel(w http.ResponseWriter, r *http.Request, principal string) error {
+	var arguments struct {
+		Resolution ingest.Resolution `json:"resolution"`
+	}
+	if err := readArguments(w, r, &arguments); err != nil {
+		return err
+	}
+	switch arguments.Resolution {
+	case ingest.Verify, ingest.Resend, ingest.Skip:
+	default:
+		return invalid("invalid_request", "resolution must be verify, resend or skip")
+	}
+	resolved, err := a.gateway.ResolveChannel(r.Context(), r.PathValue("stream"), r.PathValue("channel"), arguments.Resolution)
+	if err == nil {
+		a.audit(r, principal)
+	}
+	return answer(w, resolved, err)
+}
+
+func (a *API) groupLetters(w http.ResponseWriter, r *http.Request, _ string) error {
+	groups, err := a.gateway.LetterGroups(r.Context(), r.PathValue("stream"))
+	return answer(w, map[string]any{"groups": list(groups)}, err)
+}
+
+// listLetters writes one letter a line. A failure after the first breaks the
+// connection, so that a partial list cannot pass for the whole.
+func (a *API) listLetters(w http.ResponseWriter, r *http.Request, _ string) error {
+	filter, err := filterOfQuery(r.URL.RawQuery)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	encoder, started := json.NewEncoder(w), false
+	writing := transfer{w: w, writing: true}
+	err = a.gateway.Letters(r.Context(), r.PathValue("stream"), filter, func(letter ingest.Letter) error {
+		started = true
+		return a.watchdog.watch(&writing, 0, func() error { return encoder.Encode(letter) })
+	})
+	if err != nil && started {
+		a.logger.Warn("listing dead letters stopped midway", "error", err)
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+func filterOfQuery(raw string) (filter ingest.LetterFilter, err error) {
+	query, err := url.ParseQuery(raw)
+	fields := map[string]*string{"id": &filter.ID, "code": &filter.Code, "column": &filter.Column}
+	for name, field := range fields {
+		*field = query.Get(name)
+		query.Del(name)
+	}
+	if err != nil || len(query) > 0 {
+		return filter, invalid("invalid_request", "dead letters can be filtered by id, code and column")
+	}
+	return filter, nil
+}
+
+// settleLetters serves replay and purge.
+func (a *API) settleLetters(apply func(Gateway, context.Context, string, ingest.LetterFilter) (ingest.Replayed, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, principal string) error {
+		var filter ingest.LetterFilter
+		if err := readArguments(w, r, &filter); err != nil {
+			return err
+		}
+		outcome, err := apply(a.gateway, r.Context(), r.PathValue("stream"), filter)
+		if err == nil {
+			a.audit(r, principal)
+		}
+		outcome.Errors = list(outcome.Errors)
+		return answer(w, outcome, err)
+	}
+}
+
+// audit records who changed something.
+func (a *API) audit(r *http.Request, principal string) {
+	a.logger.Info("admin request done", "method", r.Method, "path", r.URL.EscapedPath(), "principal", principal)
+}

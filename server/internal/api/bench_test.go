@@ -1,0 +1,75 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+// sink is a Gateway that costs nothing, so that the API is all that is measured.
+type sink struct{ Gateway }
+
+func (sink) Settings(string) (ingest.StreamSettings, error) { return ingest.StreamSettings{}, nil }
+func (sink) Append(context.Context, ingest.Batch) (ingest.Result, error) {
+	return ingest.Result{}, nil
+}
+
+func (sink) Open(context.Context, ingest.OpenRequest) (Session, Opened, error) {
+	return sinkSession{new(heldSession)}, Opened{Generation: 1}, nil
+}
+
+type sinkSession struct{ *heldSession }
+
+func (s sinkSession) Send(context.Context, ingest.Batch) Receipt { return s }
+func (sinkSession) Close(context.Context, bool) error            { return nil }
+func (sinkSession) Wait(context.Context) (ingest.Result, error)  { return ingest.Result{}, nil }
+func (sinkSession) Ready() bool                                  { return true }
+
+// BenchmarkOneRow compares the cost of a one-row batch, its sender included,
+// with that of a bare handler.
+func BenchmarkOneRow(b *testing.B) {
+	row := bytes.Repeat([]byte("x"), 318)
+	serve := func(b *testing.B, server *http.Server) *httptest.Server {
+		s := httptest.NewUnstartedServer(nil)
+		s.Config = server
+		s.Start()
+		b.Cleanup(s.Close)
+		b.ReportAllocs()
+		return s
+	}
+	post := func(b *testing.B, s *httptest.Server) {
+		for b.Loop() {
+			response, err := s.Client().Post(s.URL+rowsPath, "application/json", bytes.NewReader(row))
+			must(b, err)
+			_, _ = io.Copy(io.Discard, response.Body)
+			response.Body.Close()
+			if response.StatusCode != http.StatusOK {
+				b.Fatal(response.Status)
+			}
+		}
+	}
+	b.Run("bare", func(b *testing.B) {
+		post(b, serve(b, &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			_, _ = io.WriteString(w, "{}")
+		})}))
+	})
+	b.Run("http", func(b *testing.B) { post(b, serve(b, New(sink{}, Options{}).Server())) })
+	b.Run("stream", func(b *testing.B) {
+		c, err := client.New(serve(b, New(sink{}, Options{}).Server()).URL, client.Options{})
+		must(b, err)
+		defer c.Close()
+		p, err := c.Open(b.Context(), "payments", client.ProducerOptions{BufferBytes: 16 << 10})
+		must(b, err)
+		for b.Loop() {
+			must(b, p.SendBatch(b.Context(), row, ""))
+		}
+		must(b, p.Close(b.Context()))
+	})
+}

@@ -1,0 +1,258 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// smallBytes is the largest request that may use smallReserveBytes, which
+	// keeps devices flowing through a flood of bulk loads.
+	smallBytes        = 64 << 10
+	smallReserveBytes = 8 << 20
+
+	// budgetWait is how long a request waits for memory before it is refused.
+	budgetWait = 5 * time.Second
+	// maxBufferedWaiters bounds the HTTP/2 requests that wait. Unlike HTTP/1
+	// bodies, which stay in the kernel, each piles up a window in our heap.
+	maxBufferedWaiters = (32 << 20) / http2WindowBytes
+)
+
+// budget bounds the memory that holds request bytes.
+//
+// A body takes memory as it arrives, so that a sender cannot hold much by
+// merely announcing it. Bodies that all hold some and all need more would
+// deadlock, so room for one whole request, the lane, is kept apart. It goes to
+// the oldest waiter, which can then finish without waiting again.
+type budget struct {
+	sharedBytes int
+
+	mu       sync.Mutex // guards all below, and the leases' fields of the same name
+	used     int        // of sharedBytes
+	lane     *lease
+	tickets  uint64
+	large    []*waiter // oldest lease first
+	small    []*waiter
+	buffered int // waiters whose lease is buffered
+}
+
+type waiter struct {
+	lease   *lease
+	bytes   int
+	charged int // set before granted is closed
+	granted chan struct{}
+}
+
+func newBudget(totalBytes, messageBytes int) *budget {
+	// At its peak a request holds its compressed and its plain form.
+	laneBytes := 2 * classBytes(classOf(messageBytes))
+	return &budget{sharedBytes: max(totalBytes-laneBytes, 2*smallReserveBytes)}
+}
+
+// contended reports whether anybody is waiting for memory.
+func (b *budget) contended() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.large)+len(b.small) > 0
+}
+
+// roomFor reports whether bytes can be spared on a sender's word alone.
+func (b *budget) roomFor(bytes int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used+classBytes(classOf(bytes)) <= (b.sharedBytes-smallReserveBytes)/2
+}
+
+// grant charges l if it can. A lease in the lane is charged nothing.
+func (b *budget) grant(l *lease, bytes int, small bool) (charged int, ok bool) {
+	ceiling := b.sharedBytes
+	if !small {
+		ceiling -= smallReserveBytes
+	}
+	switch {
+	case b.lane == l:
+		return 0, true
+	case b.used+bytes <= ceiling:
+		b.used += bytes
+		return bytes, true
+	case b.lane == nil:
+		b.lane = l
+		return 0, true
+	}
+	return 0, false
+}
+
+// wake grants what it can, each queue strictly in order.
+func (b *budget) wake() {
+	b.large = b.wakeQueue(b.large, false)
+	b.small = b.wakeQueue(b.small, true)
+}
+
+func (b *budget) wakeQueue(queue []*waiter, small bool) []*waiter {
+	for i, w := range queue {
+		var ok bool
+		if w.charged, ok = b.grant(w.lease, w.bytes, small); !ok {
+			return slices.Delete(queue, 0, i)
+		}
+		close(w.granted)
+	}
+	clear(queue)
+	return queue[:0]
+}
+
+// A lease is one request's share of a budget. One goroutine uses it at a time.
+type lease struct {
+	budget *budget
+	// buffered is set if the transport reads ahead while the request waits.
+	buffered bool
+	ticket   uint64 // the order of first asking
+	// buffer holds the request's bytes, once there are any.
+	buffer *buffer
+	extra  int // charged for memory that is not a buffer
+}
+
+// charge waits for bytes, and returns what must be refunded.
+func (l *lease) charge(ctx context.Context, bytes int, small bool) (int, error) {
+	b := l.budget
+	queue := &b.large
+	if small {
+		queue = &b.small
+	}
+	b.mu.Lock()
+	if l.ticket == 0 {
+		b.tickets++
+		l.ticket = b.tickets
+	}
+	place, _ := slices.BinarySearchFunc(*queue, l.ticket, func(w *waiter, ticket uint64) int {
+		return cmp.Compare(w.lease.ticket, ticket)
+	})
+	if place == 0 || b.lane == l {
+		if charged, ok := b.grant(l, bytes, small); ok {
+			b.mu.Unlock()
+			return charged, nil
+		}
+	}
+	if l.buffered {
+		if !small && b.buffered >= maxBufferedWaiters {
+			b.mu.Unlock()
+			return 0, errBusy
+		}
+		b.buffered++
+	}
+	w := &waiter{lease: l, bytes: bytes, granted: make(chan struct{})}
+	*queue = slices.Insert(*queue, place, w)
+	b.mu.Unlock()
+	return b.await(ctx, w, queue)
+}
+
+func (b *budget) await(ctx context.Context, w *waiter, queue *[]*waiter) (int, error) {
+	timer := time.NewTimer(budgetWait)
+	defer timer.Stop()
+	select {
+	case <-w.granted:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if w.lease.buffered {
+		b.buffered--
+	}
+	i := slices.Index(*queue, w)
+	if i < 0 {
+		return w.charged, nil
+	}
+	*queue = slices.Delete(*queue, i, i+1)
+	b.wake()
+	return 0, cmp.Or(ctx.Err(), error(errBusy))
+}
+
+// take returns an empty buffer of at least size bytes, to be given to keep or put.
+func (l *lease) take(ctx context.Context, size int, small bool) (*buffer, error) {
+	class := classOf(size)
+	charged, err := l.charge(ctx, classBytes(class), small)
+	if err != nil {
+		return nil, err
+	}
+	buf, ok := bufferPools[class].Get().(*buffer)
+	if !ok {
+		buf = &buffer{class: class, bytes: make([]byte, 0, classBytes(class))}
+	}
+	buf.bytes, buf.charged = buf.bytes[:0], charged
+	return buf, nil
+}
+
+// reserve accounts, until release, for memory that the caller allocates itself.
+func (l *lease) reserve(ctx context.Context, bytes int) error {
+	charged, err := l.charge(ctx, bytes, bytes <= smallBytes)
+	l.extra += charged
+	return err
+}
+
+// keep makes buf the lease's buffer, in place of the one before.
+func (l *lease) keep(buf *buffer) {
+	if l.buffer != nil {
+		l.put(l.buffer)
+	}
+	l.buffer = buf
+}
+
+func (l *lease) put(buf *buffer) {
+	charged := buf.recycle()
+	b := l.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used -= charged
+	b.wake()
+}
+
+// release ends all use of the lease's bytes. It may be repeated.
+func (l *lease) release() {
+	if l.ticket == 0 {
+		return
+	}
+	refund := l.extra
+	if l.buffer != nil {
+		refund += l.buffer.recycle()
+	}
+	b := l.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.buffer, l.extra, l.ticket = nil, 0, 0
+	b.used -= refund
+	if b.lane == l {
+		b.lane = nil
+	}
+	b.wake()
+}
+
+type buffer struct {
+	bytes   []byte
+	class   int
+	charged int
+}
+
+var bufferPools [bits.UintSize]sync.Pool
+
+func (buf *buffer) recycle() (charged int) {
+	charged = buf.charged
+	bufferPools[buf.class].Put(buf)
+	return charged
+}
+
+// classBytes is a power of two and a little more, so that a batch of a round
+// size still fits with its envelope.
+func classBytes(class int) int { return 1<<class + 1<<class/64 }
+
+func classOf(size int) int {
+	const smallest = 10
+	class := max(bits.Len(uint(size))-1, smallest)
+	if classBytes(class) < size {
+		class++
+	}
+	return class
+}

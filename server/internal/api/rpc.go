@@ -1,0 +1,151 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net/http"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/proto/sluice/v1/sluicev1connect"
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+type rpcHandlers struct {
+	ingest, health, reflection, reflectionAlpha http.Handler
+}
+
+func (a *API) newRPCHandlers() (h rpcHandlers) {
+	options := connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxArgumentBytes), // Batches do not pass through Connect: see divert.
+		connect.WithCompressMinBytes(math.MaxInt),  // A compressor is far larger than any answer.
+	)
+	reflector := grpcreflect.NewStaticReflector(sluicev1connect.IngestServiceName, grpchealth.HealthV1ServiceName)
+	_, h.ingest = sluicev1connect.NewIngestServiceHandler(service{a}, options)
+	_, h.health = grpchealth.NewHandler(health{a}, options)
+	_, h.reflection = grpcreflect.NewHandlerV1(reflector, options)
+	_, h.reflectionAlpha = grpcreflect.NewHandlerV1Alpha(reflector, options)
+	return h
+}
+
+type health struct{ api *API }
+
+// Check reports readiness, for the server as a whole and for its one service.
+func (h health) Check(_ context.Context, request *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	if request.Service != "" && request.Service != sluicev1connect.IngestServiceName {
+		return nil, connect.NewError(connect.CodeNotFound, errors.New("no such service"))
+	}
+	if h.api.isDraining() || h.api.gateway.Ready() != nil {
+		return &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}, nil
+	}
+	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
+}
+
+type requestKey struct{}
+
+// withRequest lets a method reach its HTTP request, for the second Check.
+func withRequest(h http.Handler) handler {
+	return func(w http.ResponseWriter, r *http.Request, _ string) error {
+		h.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, r)))
+		return nil
+	}
+}
+
+func requestOf(ctx context.Context) *http.Request { return ctx.Value(requestKey{}).(*http.Request) }
+
+// service is sluice.v1.IngestService.
+type service struct{ api *API }
+
+func (s service) Append(ctx context.Context, _ *connect.Request[sluicev1.AppendRequest]) (*connect.Response[sluicev1.AppendResponse], error) {
+	request := new(sluicev1.AppendRequest)
+	result, err := s.api.appendMessage(ctx, inboxOf(ctx), request)
+	if err != nil {
+		return nil, s.api.rpcError(err)
+	}
+	response := &sluicev1.AppendResponse{Result: new(sluicev1.Result)}
+	setResult(response.Result, request.GetBatch().GetSequence(), result)
+	response.Committed = request.GetWaitCommitted() && s.api.gateway.AwaitCommit(ctx, result)
+	return connect.NewResponse(response), nil
+}
+
+// appendMessage reads request and stores its batch, whose data is gone on return.
+func (a *API) appendMessage(ctx context.Context, in *inbox, request *sluicev1.AppendRequest) (ingest.Result, error) {
+	l := a.newLease(in.request)
+	defer l.release()
+	message, err := in.only(ctx, &l)
+	if err == nil {
+		err = in.decodeAppend(ctx, &l, message, request)
+	}
+	if err != nil {
+		return ingest.Result{}, err
+	}
+	batch, err := a.admit(in.request, request.GetStream(), request.GetProducer(), request.GetFormat())
+	if err != nil {
+		return ingest.Result{}, err
+	}
+	batch.Key, batch.After = request.GetIdempotencyKey(), request.After
+	if err := a.fillBatch(&batch, request.GetBatch()); err != nil {
+		return ingest.Result{}, err
+	}
+	defer func() { request.Batch = &sluicev1.Batch{Sequence: batch.Sequence} }()
+	return a.gateway.Append(ctx, batch)
+}
+
+// admit checks an RPC that writes, and returns what all its batches share.
+func (a *API) admit(r *http.Request, stream, producer string, f *sluicev1.Format) (batch ingest.Batch, err error) {
+	batch = ingest.Batch{Stream: stream, Producer: producer}
+	if batch.Principal, err = a.authorizeNamed(r, Access{Permission: Write, Stream: stream, Producer: producer}); err != nil {
+		return batch, err
+	}
+	settings, err := a.gateway.Settings(stream)
+	if err != nil {
+		return batch, err
+	}
+	batch.Headers = pickHeaders(r, settings.Headers)
+	batch.Format, err = formatOfProto(f)
+	return batch, err
+}
+
+// authorizeNamed is an RPC's second check. It insists on a stream, so that a
+// Check cannot mistake it for the first.
+func (a *API) authorizeNamed(r *http.Request, access Access) (principal string, err error) {
+	if access.Stream == "" {
+		return "", invalid("invalid_request", "the request must name a stream")
+	}
+	return a.authorize(r, access)
+}
+
+func (a *API) fillBatch(batch *ingest.Batch, from *sluicev1.Batch) error {
+	if len(from.GetData()) > a.batchBytes {
+		return tooLarge(a.batchBytes)
+	}
+	batch.Sequence, batch.OffsetToken, batch.Data = from.GetSequence(), from.GetOffsetToken(), from.GetData()
+	return nil
+}
+
+func (s service) GetProducer(ctx context.Context, request *connect.Request[sluicev1.GetProducerRequest]) (*connect.Response[sluicev1.GetProducerResponse], error) {
+	stream, producer := request.Msg.GetStream(), request.Msg.GetProducer()
+	if _, err := s.api.authorizeNamed(requestOf(ctx), Access{Permission: Write, Stream: stream, Producer: producer}); err != nil {
+		return nil, s.api.rpcError(err)
+	}
+	status, err := s.api.gateway.Producer(ctx, stream, producer)
+	if err != nil {
+		return nil, s.api.rpcError(err)
+	}
+	return connect.NewResponse(&sluicev1.GetProducerResponse{Producer: producerProto(status)}), nil
+}
+
+func (s service) GetStream(ctx context.Context, request *connect.Request[sluicev1.GetStreamRequest]) (*connect.Response[sluicev1.GetStreamResponse], error) {
+	if _, err := s.api.authorizeNamed(requestOf(ctx), Access{Permission: Read, Stream: request.Msg.GetStream()}); err != nil {
+		return nil, s.api.rpcError(err)
+	}
+	status, err := s.api.gateway.Stream(ctx, request.Msg.GetStream())
+	if err != nil {
+		return nil, s.api.rpcError(err)
+	}
+	return connect.NewResponse(streamProto(status)), nil
+}

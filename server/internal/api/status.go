@@ -1,0 +1,81 @@
+package api
+
+import (
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+// jsonContentType is shared by all answers, and never changed.
+var jsonContentType = []string{"application/json"}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	body, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // The types are ours.
+	}
+	body = append(body, '\n')
+	w.Header()["Content-Type"] = jsonContentType
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // It fails only if the caller has gone.
+}
+
+// answer writes value unless there is an error to return.
+func answer(w http.ResponseWriter, value any, err error) error {
+	if err == nil {
+		writeJSON(w, http.StatusOK, value)
+	}
+	return err
+}
+
+// list keeps an empty list from being written as null.
+func list[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+func withLists(s ingest.StreamStatus) ingest.StreamStatus {
+	s.Schema, s.Channels, s.Alarms = list(s.Schema), list(s.Channels), list(s.Alarms)
+	return s
+}
+
+// listStreams leaves out the streams that the caller could not ask for by name.
+func (a *API) listStreams(w http.ResponseWriter, r *http.Request, _ string) error {
+	streams := []ingest.StreamStatus{}
+	for _, s := range a.gateway.Streams(r.Context()) {
+		if _, err := a.authorize(r, Access{Permission: Read, Stream: s.Name}); err == nil {
+			streams = append(streams, withLists(s))
+		}
+	}
+	return answer(w, map[string]any{"streams": streams}, nil)
+}
+
+func (a *API) getStream(w http.ResponseWriter, r *http.Request, _ string) error {
+	status, err := a.gateway.Stream(r.Context(), r.PathValue("stream"))
+	return answer(w, withLists(status), err)
+}
+
+func (a *API) getProducer(w http.ResponseWriter, r *http.Request, _ string) error {
+	status, err := a.gateway.Producer(r.Context(), r.PathValue("stream"), r.PathValue("producer"))
+	return answer(w, status, err)
+}
+
+func getHealth(w http.ResponseWriter, _ *http.Request, _ string) error {
+	return answer(w, map[string]string{"status": "alive"}, nil)
+}
+
+// getReady is public, so it does not repeat a cause, which may name streams and files.
+func (a *API) getReady(w http.ResponseWriter, _ *http.Request, _ string) error {
+	switch {
+	case a.isDraining():
+		return errDraining
+	case a.gateway.Ready() != nil:
+		return refuse(http.StatusServiceUnavailable, "not_ready", "the gateway cannot take rows; GET /v1/streams and its log say why")
+	}
+	return answer(w, map[string]string{"status": "ready"}, nil)
+}

@@ -1,0 +1,190 @@
+package api
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+const (
+	// drainGrace is how long a client has to end its stream after the notice.
+	drainGrace = 2 * time.Second
+	// closeTimeout bounds the closing of a session whose caller may have gone.
+	closeTimeout = 10 * time.Second
+)
+
+// A pipeline is one Stream call. The receiving goroutine reads messages and
+// hands their batches to the session; the handler's own goroutine answers them.
+type pipeline struct {
+	api     *API
+	session Session
+	// queue carries work from the receiver to the answerer, and is closed when
+	// the receiver is done. With one entry in the hands of each, it keeps the
+	// session within its window.
+	queue chan entry
+	// heldBytes is the size of the messages that wait to be answered.
+	heldBytes atomic.Int64
+
+	receiver
+	answerer
+}
+
+// An entry is a batch to wait for, or the end of a message.
+type entry struct {
+	receipt  Receipt
+	sequence uint64
+
+	lease *lease // released once the batches before it are done
+	bytes int
+	hurry bool
+}
+
+type receiver struct {
+	in      *inbox
+	ahead   *bufio.Reader
+	shared  ingest.Batch // what every batch of the call has in common
+	request sluicev1.StreamRequest
+	batch   sluicev1.Batch
+	// The answerer reads these once the queue is closed.
+	receiveErr error
+	release    bool
+}
+
+func (s service) Stream(ctx context.Context, stream *connect.BidiStream[sluicev1.StreamRequest, sluicev1.StreamResponse]) error {
+	in := inboxOf(ctx)
+	p := &pipeline{api: s.api, queue: make(chan entry, ingest.Window-2)}
+	p.in, p.ahead = in, in.readAhead()
+	p.send, p.writing = stream.Send, transfer{w: in.body.transfer.w, writing: true}
+	return s.api.rpcError(p.run(ctx))
+}
+
+func (p *pipeline) run(ctx context.Context) error {
+	first := p.api.newLease(p.in.request)
+	message, err := p.open(ctx, &first)
+	if err != nil {
+		first.release()
+		return err
+	}
+
+	reading, cancel := context.WithCancel(ctx)
+	p.stopReceiving = func() {
+		cancel()
+		_ = p.in.request.Body.Close() // Fails the read in progress.
+	}
+	defer cancel()
+	go func() {
+		defer close(p.queue)
+		p.receiveErr = p.receive(ctx, reading, &first, message)
+	}()
+	p.answer(ctx)
+
+	err = cmp.Or(p.failure, p.receiveErr)
+	closing, done := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer done()
+	return cmp.Or(err, p.session.Close(closing, p.release && err == nil))
+}
+
+// open reads the first message, which it returns, and starts the session.
+func (p *pipeline) open(ctx context.Context, l *lease) ([]byte, error) {
+	if p.api.isDraining() {
+		return nil, errDraining
+	}
+	message, err := p.next(ctx, l)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	open := p.request.GetOpen()
+	if open == nil {
+		return nil, invalid("invalid_request", "the first message of a stream must hold open")
+	}
+	if p.shared, err = p.api.admit(p.in.request, open.GetStream(), open.GetProducer(), open.GetFormat()); err != nil {
+		return nil, err
+	}
+	session, opened, err := p.api.gateway.Open(ctx, ingest.OpenRequest{
+		Stream: open.GetStream(), Producer: open.GetProducer(), Generation: open.GetGeneration(),
+		Principal: p.shared.Principal, Permanent: open.GetPermanent(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.session, p.committed = session, opened.Status.CommittedSequence
+	p.response.Opened = &sluicev1.Opened{
+		Generation: opened.Generation,
+		Producer:   producerProto(opened.Status),
+		Schema:     schemaProto(opened.Schema),
+		Window:     &sluicev1.Window{Batches: ingest.Window, BatchBytes: uint64(p.api.batchBytes)},
+	}
+	return message, nil
+}
+
+// next reads a message into l and decodes it into p.request.
+func (p *pipeline) next(ctx context.Context, l *lease) ([]byte, error) {
+	message, err := p.in.next(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	return message, p.in.decodeStream(ctx, l, message, &p.request)
+}
+
+// receive submits message and those after it. Batches go to the session under
+// ctx, so that those already read are still stored when reading is stopped.
+func (p *pipeline) receive(ctx, reading context.Context, l *lease, message []byte) error {
+	for {
+		if err := p.submit(ctx, l, message); err != nil {
+			return err
+		}
+		if closing := p.request.GetClose(); closing != nil {
+			p.release = closing.GetRelease()
+			return nil
+		}
+		if _, err := p.ahead.Peek(1); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil || reading.Err() != nil {
+			return context.Canceled
+		}
+		l = new(p.api.newLease(p.in.request))
+		var err error
+		if message, err = p.next(reading, l); err == nil && p.request.GetOpen() != nil {
+			err = invalid("invalid_request", "only the first message of a stream may hold open")
+		}
+		if err != nil {
+			l.release()
+			return err
+		}
+	}
+}
+
+// submit queues the batches of message, and gives l to the answerer.
+func (p *pipeline) submit(ctx context.Context, l *lease, message []byte) error {
+	p.heldBytes.Add(int64(len(message)))
+	// Each batch is queued only once the next is seen, so that the last can
+	// share its entry with the end of the message.
+	var last entry
+	err := p.in.eachBatch(message, &p.request, &p.batch, func(from *sluicev1.Batch) error {
+		batch := p.shared
+		if err := p.api.fillBatch(&batch, from); err != nil {
+			return err
+		}
+		if last.receipt != nil {
+			p.queue <- last
+			last = entry{}
+		}
+		if p.refused.Load() {
+			return context.Canceled
+		}
+		last = entry{receipt: p.session.Send(ctx, batch), sequence: batch.Sequence}
+		return nil
+	})
+	last.lease, last.bytes, last.hurry = l, len(message), p.request.GetHurry()
+	p.queue <- last
+	return err
+}

@@ -1,0 +1,126 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	sweepInterval = 250 * time.Millisecond
+
+	// A transfer is cut off once it is stallTimeout behind minBytesPerSecond.
+	stallTimeout      = 30 * time.Second
+	minBytesPerSecond = 256
+
+	// While others wait for memory, it is cut off once it is contendedTimeout
+	// behind the pace that would fill its buffer in contendedFill.
+	contendedTimeout = 2 * time.Second
+	contendedFill    = 10 * time.Second
+)
+
+// watchdog cuts off peers that stall. One timer, running only while there are
+// transfers, serves them all: a timer each would cost more than a small request.
+type watchdog struct {
+	contended func() bool
+
+	mu        sync.Mutex // guards all below, and the transfers' plain fields
+	transfers []*transfer
+	armed     bool
+}
+
+// A transfer is a stretch of waiting for the peer, between begin and end.
+type transfer struct {
+	w http.ResponseWriter
+	// writing is set if the peer is waited for to read, not to send.
+	writing bool
+	moved   atomic.Int64 // bytes since the last sweep
+
+	index        int
+	heldBytes    int
+	lag          time.Duration
+	contendedLag time.Duration
+	verdict      error
+}
+
+// begin watches t, which keeps heldBytes of the budget from others.
+func (d *watchdog) begin(t *transfer, heldBytes int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t.index, t.heldBytes = len(d.transfers), heldBytes
+	t.lag, t.contendedLag = 0, 0
+	d.transfers = append(d.transfers, t)
+	if !d.armed {
+		d.armed = true
+		time.AfterFunc(sweepInterval, d.sweep)
+	}
+}
+
+// end stops watching t. If t was cut off, even too late to fail its last read,
+// the request cannot go on, and end says why.
+func (d *watchdog) end(t *transfer) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	last := len(d.transfers) - 1
+	d.transfers[t.index] = d.transfers[last]
+	d.transfers[t.index].index = t.index
+	d.transfers[last] = nil
+	d.transfers = d.transfers[:last]
+	return t.verdict
+}
+
+// sweep counts time in sweeps, not by the clock, so that a pause of this
+// process is not blamed on its peers.
+func (d *watchdog) sweep() {
+	contended := d.contended()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, t := range d.transfers {
+		if t.verdict != nil {
+			continue
+		}
+		// Under the lock, because w must not be touched once its handler returns.
+		if t.verdict = t.judge(contended); t.verdict != nil {
+			t.interrupt()
+		}
+	}
+	if d.armed = len(d.transfers) > 0; d.armed {
+		time.AfterFunc(sweepInterval, d.sweep)
+	}
+}
+
+func (t *transfer) judge(contended bool) error {
+	moved := time.Duration(t.moved.Swap(0))
+	t.lag = max(0, t.lag+sweepInterval-moved*time.Second/minBytesPerSecond)
+	if contended && t.heldBytes > 0 {
+		earned := moved * (contendedFill / time.Duration(t.heldBytes))
+		t.contendedLag = max(0, t.contendedLag+sweepInterval-earned)
+	}
+	switch {
+	case t.lag > stallTimeout:
+		return errStalled
+	case t.contendedLag > contendedTimeout:
+		return errBusy
+	}
+	return nil
+}
+
+// interrupt fails the blocked call. It can only go wrong on a connection that
+// has closed, which fails the call as well.
+func (t *transfer) interrupt() {
+	control, past := http.NewResponseController(t.w), time.Unix(1, 0)
+	if t.writing {
+		_ = control.SetWriteDeadline(past)
+	} else {
+		_ = control.SetReadDeadline(past)
+	}
+}
+
+// watch runs call as one transfer.
+func (d *watchdog) watch(t *transfer, heldBytes int, call func() error) (err error) {
+	d.begin(t, heldBytes)
+	defer func() { err = cmp.Or(d.end(t), err) }()
+	return call()
+}
