@@ -155,6 +155,8 @@ func TestMistakesAreReportedWithLineAndRemedy(t *testing.T) {
 		"streams: {a b: {}}":                                           "is not a stream name",
 		"streams: [a, b]":                                              "streams must hold `key: value` lines",
 		"streams:\n  *: {}":                                            `at line 2, write "*" in quotes`,
+		"limits:\n  depth:\u00a01\n  columns: 1":                       "at line 2, replace the no-break space",
+		"```yaml\nlimits: {}\n```":                                     "at line 1, remove the Markdown fence",
 		"streams:\n\ta: {}":                                            "at line 2, indent with spaces",
 		"streams:\n  a:\n    shards: 2\n    dedupe: {key: id}":         "c.yaml:4: streams.a.dedupe needs every row to pass through one shard",
 		"streams: {a: {dedupe: {window: 1h}}}":                         "dedupe.key must list the columns",

@@ -182,7 +182,8 @@ var commonSlips = []struct {
 }{
 	{regexp.MustCompile(`(?m)^ *\*:`), `write "*" in quotes`},
 	{regexp.MustCompile(`(?m)^ *\t`), "indent with spaces, not tabs"},
-	{regexp.MustCompile(`(?m)^ *\x{a0}`), "indent with plain spaces, not no-break spaces"},
+	{regexp.MustCompile(`(?m)(^ *|:)\x{a0}`), "replace the no-break space with a plain one"},
+	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
 	{regexp.MustCompile(`"[A-Za-z]:\\`), "put a Windows path in 'single quotes'"},
 }
 
