@@ -119,6 +119,9 @@ func widenedSQL(from schema.Column, to schema.Type) string {
 	if format, ok := isoFormats[from.Type.Kind]; ok && (to.Kind == schema.Text || to.Kind == schema.Variant) {
 		value = fmt.Sprintf("TO_VARCHAR(%s, %s)", value, snowsql.QuoteString(format))
 	}
+	if to.Kind == schema.Text && from.Type.Kind == schema.Number && from.Type.Scale > 0 {
+		return "RTRIM(RTRIM(" + value + "::VARCHAR, '0'), '.')" // The padding was the column's, not the producer's.
+	}
 	if to.Kind == schema.Variant {
 		return "TO_VARIANT(" + value + ")"
 	}
