@@ -22,9 +22,12 @@ import (
 const (
 	defaultMemoryBytes = 80 << 20
 
-	// http2WindowBytes is what net/http may buffer for one HTTP/2 connection,
-	// outside the budget. It also caps a connection at that much per round trip.
+	// http2WindowBytes is what net/http may buffer for one HTTP/2 request,
+	// outside the budget. It also caps a request at that much per round trip.
 	http2WindowBytes = 256 << 10
+	// A connection's window covers all of its requests. Otherwise those that
+	// wait for memory could fill it, and stall the very ones they wait for.
+	http2MaxStreams = 256
 )
 
 // Options configures an API.
@@ -93,7 +96,8 @@ func (a *API) Server() *http.Server {
 		ErrorLog:          slog.NewLogLogger(a.logger.Handler(), slog.LevelWarn),
 		HTTP2: &http.HTTP2Config{
 			MaxReadFrameSize:              16 << 10, // A connection keeps a buffer of its largest frame.
-			MaxReceiveBufferPerConnection: http2WindowBytes,
+			MaxConcurrentStreams:          http2MaxStreams,
+			MaxReceiveBufferPerConnection: http2MaxStreams * http2WindowBytes,
 			MaxReceiveBufferPerStream:     http2WindowBytes,
 			SendPingTimeout:               time.Minute,
 			WriteByteTimeout:              stallTimeout,

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const floodBatchBytes = 4 << 20
@@ -136,5 +138,20 @@ func TestSlowLinkIsServedButADripIsNot(t *testing.T) {
 		slow, drip := r.trickle(120_000, perSecond(1000)), r.trickle(120, perSecond(1))
 		(<-slow).expect(t, 200, "")
 		(<-drip).expect(t, 408, "request_timeout")
+	})
+}
+
+func TestWaitingCallsDoNotBlockOthersOnTheirConnection(t *testing.T) {
+	rigged(t, tight(), func(t *testing.T, r *rig) {
+		request := &sluicev1.AppendRequest{Stream: "payments", Batch: &sluicev1.Batch{Data: make([]byte, floodBatchBytes)}}
+		var callers sync.WaitGroup
+		for range 24 {
+			callers.Go(func() {
+				if _, err := r.rpc.Append(t.Context(), request); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		callers.Wait()
 	})
 }
