@@ -55,6 +55,8 @@ type Delivery struct {
 	FlushBytes    Size          `yaml:"flush_bytes"`
 	MaxChannels   int           `yaml:"max_channels"`   // of one shard
 	SchemaRefresh time.Duration `yaml:"schema_refresh"` // how often tables are described again
+	PollInterval  time.Duration `yaml:"poll_interval"`  // how often Snowflake is asked what it has committed
+	SettleWait    time.Duration `yaml:"settle_wait"`    // how long a reopened channel watches for a late commit
 }
 
 // Default returns the settings that apply when no file says otherwise. It has
@@ -81,6 +83,8 @@ func Default() *Config {
 			FlushBytes:    4 * MiB,
 			MaxChannels:   32,
 			SchemaRefresh: time.Minute,
+			PollInterval:  time.Second,
+			SettleWait:    10 * time.Second,
 		},
 		Streams: map[string]Stream{},
 	}

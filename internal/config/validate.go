@@ -66,4 +66,6 @@ func (d *Delivery) validate(c checker) {
 	positive(c.at("flush_bytes"), d.FlushBytes)
 	between(c.at("max_channels"), d.MaxChannels, 1, 1000)
 	positive(c.at("schema_refresh"), d.SchemaRefresh)
+	positive(c.at("poll_interval"), d.PollInterval)
+	positive(c.at("settle_wait"), d.SettleWait)
 }

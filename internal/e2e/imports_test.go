@@ -18,6 +18,7 @@ var rooms = []string{
 	"cmd/sluice",
 	"server",
 	"server/internal/console", "server/internal/api", "server/internal/kafkasource", "server/internal/cluster",
+	"server/internal/telemetry",
 	"server/internal/ingest",
 	"channels",
 	"internal/models", "internal/warehouse", "internal/snowpipe",

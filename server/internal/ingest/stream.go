@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/rowplan"
 	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/snowsql"
 )
 
 // retryPause separates a stream's attempts at a chore that failed.
@@ -91,14 +92,16 @@ func TargetOf(cfg *config.Config, name string, c config.Stream) (t Target, err e
 	if t.Table, err = cfg.TableOf(name, c); err != nil {
 		return t, fmt.Errorf("table: %w", err)
 	}
+	// A pipe and a dead-letter table are beside the table unless they say otherwise.
+	database, space := snowsql.QuoteIdent(t.Table.Database), snowsql.QuoteIdent(t.Table.Schema)
 	t.Pipe = t.Table
 	t.Pipe.Object = channels.DefaultPipe(t.Table.Database, t.Table.Schema, t.Table.Object).Name
 	if c.Pipe != "" {
-		if t.Pipe, err = cfg.Snowflake.Name(c.Pipe); err != nil {
+		if t.Pipe, err = schema.ParseName(c.Pipe, database, space); err != nil {
 			return t, fmt.Errorf("pipe: %w", err)
 		}
 	}
-	if t.LetterTable, err = cfg.Snowflake.Name(c.DeadLetterTable); err != nil {
+	if t.LetterTable, err = schema.ParseName(c.DeadLetterTable, database, space); err != nil {
 		return t, fmt.Errorf("dead_letter_table: %w", err)
 	}
 	if t.Columns, err = c.Columns.Stored(); err != nil || c.OnNewField.Mode != config.NewFieldKeepIn {

@@ -1,0 +1,225 @@
+// Package server runs the Sluice gateway inside any Go program, as `sluice
+// serve` does: Load a configuration, make a Server with New, and Run it.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/channels"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/shardlog/disk"
+	"github.com/sluice/sluice/internal/warehouse"
+	"github.com/sluice/sluice/server/internal/api"
+	"github.com/sluice/sluice/server/internal/ingest"
+	"github.com/sluice/sluice/server/internal/telemetry"
+)
+
+const (
+	defaultListen  = "127.0.0.1:8470"
+	defaultDataDir = ".sluice"
+
+	// The two steps of a drain fit the 30 s that process managers usually allow.
+	requestsDrainTime = 12 * time.Second
+	deliveryDrainTime = 12 * time.Second
+)
+
+// Options are the settings that do not come from configuration files.
+type Options struct {
+	// Listen is the address of the one port. The default is 127.0.0.1:8470.
+	Listen string
+	// DataDir holds the log. The default is .sluice.
+	DataDir string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// Dev suits the gateway to a local Snowflake: if no streams are configured,
+	// any name works and tables are made and grown from the rows.
+	Dev bool
+}
+
+// Server is a gateway that has recovered its log and holds its port.
+type Server struct {
+	options  Options
+	settings *config.Config // as at the start
+	listener net.Listener
+	gateway  *ingest.Gateway
+	api      *api.API
+	// closers release the parts, and run last to first.
+	closers []func() error
+}
+
+// New recovers the log, starts delivering what it holds, and listens. It does
+// not need Snowflake to be reachable. ctx bounds the recovery alone. Call Run
+// next, even if only with an ended context: that is what releases the Server.
+func New(ctx context.Context, cfg *Config, o Options) (*Server, error) {
+	o.Listen, o.DataDir = cmp.Or(o.Listen, defaultListen), cmp.Or(o.DataDir, defaultDataDir)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	s := &Server{options: o}
+	s.settings = s.resolve(cfg)
+	for _, step := range []func(context.Context) error{s.listen, s.startGateway, s.startAPI} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, s.close())
+		}
+	}
+	return s, nil
+}
+
+func (s *Server) resolve(cfg *Config) *config.Config {
+	if s.options.Dev {
+		return forDev(cfg.settings)
+	}
+	return cfg.settings
+}
+
+func (s *Server) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+// always suits a closer that cannot fail to onClose.
+func always(closer func()) func() error {
+	return func() error {
+		closer()
+		return nil
+	}
+}
+
+func (s *Server) close() error {
+	var errs []error
+	for _, closer := range slices.Backward(s.closers) {
+		errs = append(errs, closer())
+	}
+	s.closers = nil
+	return errors.Join(errs...)
+}
+
+func (s *Server) listen(ctx context.Context) (err error) {
+	address, err := net.ResolveTCPAddr("tcp", s.options.Listen)
+	if err != nil {
+		return fmt.Errorf("listen on %s: %w; give a host and a port, such as %s", s.options.Listen, err, defaultListen)
+	}
+	if !address.IP.IsLoopback() {
+		return fmt.Errorf("listen on %s: without an auth section anyone who can reach the port could write; "+
+			"listen on loopback, configure auth, or set auth: none", s.options.Listen)
+	}
+	if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address.String()); err != nil {
+		return fmt.Errorf("%w; stop what holds the port, or choose another address", err)
+	}
+	s.onClose(always(func() { _ = s.listener.Close() })) // Serving closes it too.
+	return nil
+}
+
+func (s *Server) startGateway(ctx context.Context) error {
+	logger := s.options.Logger
+	db, err := warehouse.Open(s.settings.Snowflake)
+	if err != nil {
+		return err
+	}
+	// Logging out may fail in an outage, and loses nothing.
+	s.onClose(always(func() { _ = db.Close() }))
+
+	client, err := newChannels(s.settings, logger)
+	if err != nil {
+		return err
+	}
+	s.onClose(always(client.Close))
+
+	store, err := disk.Open(s.options.DataDir, disk.Options{Owner: s.settings.Snowflake.Account, Logger: logger})
+	if err != nil {
+		return err
+	}
+	s.onClose(store.Close)
+
+	s.gateway, err = ingest.New(ctx, ingest.Options{Config: s.settings, Store: store, Warehouse: ingest.SQL(db), Channels: client, Logger: logger})
+	if err != nil {
+		return err
+	}
+	s.onClose(always(s.gateway.Close))
+	return nil
+}
+
+func newChannels(settings *config.Config, logger *slog.Logger) (*channels.Client, error) {
+	account, delivery := settings.Snowflake, settings.Delivery
+	endpoint, err := account.Endpoint()
+	if err != nil {
+		return nil, err
+	}
+	credentials, err := account.Credentials()
+	if err != nil {
+		return nil, err
+	}
+	transport, err := account.Transport()
+	if err != nil {
+		return nil, err
+	}
+	return channels.NewClient(channels.Account{
+		Name: account.Account, URL: endpoint.String(), User: account.User, Role: account.Role,
+		PrivateKey: credentials.PrivateKey, Token: credentials.Token, TokenType: credentials.TokenType,
+		Transport: transport, UserAgent: "sluice",
+	}, channels.Options{
+		FlushInterval: delivery.FlushInterval, FlushRows: delivery.FlushRows, FlushBytes: int(delivery.FlushBytes),
+		PollInterval: delivery.PollInterval, SettleWait: delivery.SettleWait, Logger: logger,
+	})
+}
+
+func (s *Server) startAPI(context.Context) error {
+	metrics, err := telemetry.New(s.gateway.Streams)
+	if err != nil {
+		return err
+	}
+	s.onClose(metrics.Close)
+	s.api = api.New(api.Local(s.gateway), api.Options{Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
+	return nil
+}
+
+// Addr returns the address that the Server listens on.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Reload puts a new configuration in force. After an error the old one stands.
+func (s *Server) Reload(cfg *Config) error {
+	settings := s.resolve(cfg)
+	if err := checkReload(s.settings, settings); err != nil {
+		return err
+	}
+	return s.gateway.Reload(context.Background(), settings)
+}
+
+// Run serves until ctx ends. Then it drains: it answers the requests in
+// progress, and gives Snowflake a few seconds to commit. Whatever is left is in
+// the log, for the next start. Run may be called once.
+func (s *Server) Run(ctx context.Context) error {
+	server := s.api.Server()
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(s.listener) }()
+	var err error
+	select {
+	case err = <-served:
+	case <-ctx.Done():
+	}
+	s.drain(context.WithoutCancel(ctx), server)
+	return errors.Join(err, s.close())
+}
+
+func (s *Server) drain(ctx context.Context, server *http.Server) {
+	s.options.Logger.Info("draining")
+	s.api.Drain()
+	requestsCtx, cancel := context.WithTimeout(ctx, requestsDrainTime)
+	defer cancel()
+	if server.Shutdown(requestsCtx) != nil {
+		s.options.Logger.Warn("cutting off requests that are still running; their senders will resend")
+		_ = server.Close() // It reports only on the listener, which is closed.
+	}
+
+	deliveryCtx, cancel := context.WithTimeout(ctx, deliveryDrainTime)
+	defer cancel()
+	s.gateway.Drain(deliveryCtx)
+	var pending uint64
+	for _, stream := range s.gateway.Streams(ctx) {
+		pending += stream.Rows.Pending
+	}
+	s.options.Logger.Info("drained", "pending_rows", pending)
+}
