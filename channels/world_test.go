@@ -65,7 +65,7 @@ func simulate(t *testing.T, test func(*world), settings ...setting) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, store: new(store.Memory), users: credentials.NewAccount("org-acct", testUser)}
 		w.store.CreateTable(table)
-		w.opts = channels.Options{Seed: 1, Logger: slog.New(slog.NewTextHandler(&w.logged, nil))}
+		w.opts = channels.Options{Seed: 1, Logger: w.logger()}
 		w.account = channels.Account{Name: "org-acct", URL: streaming.AccountURL, User: "loader", PrivateKey: testKey}
 		cfg := streaming.Config{Store: w.store, Account: w.users, CommitDelay: 2 * time.Second}
 		for _, set := range settings {
@@ -87,6 +87,8 @@ func simulate(t *testing.T, test func(*world), settings ...setting) {
 		}
 	})
 }
+
+func (w *world) logger() *slog.Logger { return slog.New(slog.NewTextHandler(&w.logged, nil)) }
 
 func (w *world) calls(kind streaming.Call) int { return w.Stats().Calls[kind] }
 
