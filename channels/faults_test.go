@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -128,6 +130,31 @@ func TestUnknownOutcomeIsNeverResentUnderTheSameToken(t *testing.T) {
 		f.write(2)
 		f.wantDelivered(time.Minute)
 		equal(w, "appends", w.calls(streaming.Append), 3)
+	})
+}
+
+// slowStatus delays the answers to status calls, after Snowflake has given them.
+type slowStatus struct{ http.RoundTripper }
+
+func (s slowStatus) RoundTrip(r *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(r.URL.Path, "status") {
+		defer time.Sleep(3 * time.Second)
+	}
+	return s.RoundTripper.RoundTrip(r)
+}
+
+func TestStatusAskedForBeforeAReopenIsIgnored(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.client.Close()
+		w.account.Transport = slowStatus{w.Server}
+		w.client = must(channels.NewClient(w.account, w.opts))
+		w.Inject(rule{Fault: streaming.FailChannel, On: streaming.Status})
+		f := w.newFeed("L1").start()
+		f.write(1)
+		time.Sleep(2 * time.Second)
+		f.write(1) // This append meets the failure while the status is on its way.
+		f.wantDelivered(time.Minute)
+		equal(w, "opens", w.calls(streaming.Open), 2)
 	})
 }
 
