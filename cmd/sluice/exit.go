@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"syscall"
 )
 
 const (
@@ -56,21 +55,11 @@ func report(w io.Writer, err error) int {
 	if message != "" {
 		fmt.Fprintln(w, "sluice:", message)
 	}
-	if remedy := remedyFor(err); remedy != "" {
-		fmt.Fprintln(w, remedy)
+	if e, ok := errors.AsType[remedyError](err); ok {
+		fmt.Fprintln(w, e.remedy)
 	}
 	if e, ok := errors.AsType[exitError](err); ok {
 		return e.code
 	}
 	return exitFailure
-}
-
-func remedyFor(err error) string {
-	if e, ok := errors.AsType[remedyError](err); ok {
-		return e.remedy
-	}
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return "Stop the program that has that address, or choose another with --listen."
-	}
-	return ""
 }

@@ -19,11 +19,12 @@ type Gateway struct {
 }
 
 // StartGateway starts `sluice serve` on account. config is YAML, and needs no
-// snowflake section.
+// snowflake section. Unless it says otherwise, the waits suit the emulator.
 func StartGateway(t testing.TB, account Account, config string) *Gateway {
 	t.Helper()
+	quick := WriteFile(t, "quick.yaml", "delivery: {poll_interval: 100ms, settle_wait: 1s}")
 	file := WriteFile(t, "sluice.yaml", config)
-	p := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", file)
+	p := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", quick, "--config", file)
 	return &Gateway{p, Account{account.ConnectionFile, t}, file}
 }
 

@@ -62,7 +62,7 @@ func (p *Process) Start() {
 	p.cmd, p.exited = cmd, exited
 	go func() {
 		defer close(exited)
-		_ = cmd.Wait() // Stop reads the exit code.
+		_ = cmd.Wait() // Wait reads the exit code.
 	}()
 	if m := p.await(listening, seen); p.URL == "" {
 		p.URL, p.Addr = m[1], m[2]
@@ -115,13 +115,19 @@ func (p *Process) Kill() {
 	}
 }
 
-// Stop sends SIGTERM, and fails the test unless the process exits with 0.
+// Stop sends SIGTERM and calls Wait.
 func (p *Process) Stop() {
 	p.t.Helper()
 	p.Signal(syscall.SIGTERM)
+	p.Wait()
+}
+
+// Wait fails the test unless the process exits with 0.
+func (p *Process) Wait() {
+	p.t.Helper()
 	Eventually(p.t, "the process exits", p.ended)
 	if !p.cmd.ProcessState.Success() {
-		p.t.Fatalf("after SIGTERM: %v", p.cmd.ProcessState)
+		p.t.Fatalf("the process ended badly: %v", p.cmd.ProcessState)
 	}
 }
 

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/emulator"
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/snowsql"
+	"github.com/sluice/sluice/internal/warehouse"
+	"github.com/sluice/sluice/server"
+)
+
+func init() { register(newDevCommand) }
+
+// dev is one run of `sluice dev`.
+type dev struct {
+	files   *configFlag
+	options *server.Options
+	demo    bool
+
+	paths          []string // the user's own files
+	connectionFile string
+}
+
+func newDevCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "dev",
+		Short: "Run the gateway and a local Snowflake in one process",
+		Long: `Run the gateway and a local Snowflake in one process. It needs no account.
+
+With no streams configured, any name works and tables are made and grown from
+the rows. A configuration's snowflake section is ignored.`,
+		Example: `  sluice dev --demo
+  sluice dev --config streams.yaml --data /tmp/scratch`,
+		Args: cobra.NoArgs,
+	}
+	d := &dev{files: addConfigFlag(cmd), options: addServerFlags(cmd)}
+	cmd.Flag("config").Usage = "configuration `FILE`; may be repeated (default " + defaultConfigFile + ", if there is one)"
+	cmd.Flags().BoolVar(&d.demo, "demo", false, "stream generated payments into the table PAYMENTS")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		d.options.Logger, d.options.Dev = logger(cmd), true
+		return d.run(cmd.Context(), cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+func (d *dev) run(ctx context.Context, stdout io.Writer) (err error) {
+	hangups := make(chan os.Signal, 1)
+	if d.paths = d.files.given; len(d.paths) == 0 && exists(defaultConfigFile) {
+		d.paths = []string{defaultConfigFile}
+	}
+	if len(d.paths) > 0 { // With nothing to reload, closing the terminal should end it.
+		signal.Notify(hangups, syscall.SIGHUP)
+		defer signal.Stop(hangups)
+	}
+
+	local, err := emulator.Start(ctx, emulator.Options{Dir: d.options.DataDir, Logger: d.options.Logger})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, local.Close()) }()
+	d.connectionFile = local.ConnectionFile()
+	cfg, own, err := d.load(ctx)
+	if err != nil {
+		return err
+	}
+	gateway, err := server.New(ctx, cfg, *d.options)
+	if err != nil {
+		return err
+	}
+
+	reload := func(ctx context.Context) {
+		reloadOn(ctx, hangups, gateway, d.options.Logger, func() (*server.Config, error) {
+			cfg, _, err := d.load(ctx)
+			return cfg, err
+		})
+	}
+	return runGateway(ctx, gateway, reload, func(ctx context.Context) {
+		url := gatewayURL(gateway)
+		greet := func() { fmt.Fprint(stdout, d.greeting(url, own)) }
+		if d.demo {
+			runDemo(ctx, url, d.options.Logger, greet)
+		} else {
+			greet()
+		}
+	})
+}
+
+// load reads the configuration, and makes in the local account what an
+// administrator would have made in a real one. It returns the configuration
+// twice, since the gateway's form of it is opaque.
+func (d *dev) load(ctx context.Context) (*server.Config, *config.Config, error) {
+	// Files merge key by key, so the emulator's follows one that removes the
+	// user's account, with its proxy and its secrets.
+	overlay := filepath.Join(filepath.Dir(d.connectionFile), "dev.yaml")
+	paths := slices.Concat(d.paths, []string{overlay, d.connectionFile})
+	text := "# Written by `sluice dev`, and read after your own files.\nsnowflake: null\n"
+	if err := os.WriteFile(overlay, []byte(text), 0o600); err != nil {
+		return nil, nil, err
+	}
+	own, err := config.Load(paths...)
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, _, served := own.Stream(demoStream); d.demo && !served && len(own.Streams) > 0 {
+		if err := os.WriteFile(overlay, []byte(text+"streams: {"+demoStream+": {}}\n"), 0o600); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := d.prepareAccount(ctx, own); err != nil {
+		return nil, nil, err
+	}
+	cfg, err := server.Load(paths...)
+	return cfg, own, err
+}
+
+func (d *dev) prepareAccount(ctx context.Context, cfg *config.Config) error {
+	db, err := warehouse.Open(cfg.Snowflake)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	for _, statement := range schemaStatements(cfg) {
+		if _, err := db.Exec(ctx, statement); err != nil {
+			return fmt.Errorf("%s: %w", statement, err)
+		}
+	}
+	if d.demo {
+		return createDemoTable(ctx, db, cfg)
+	}
+	return nil
+}
+
+// schemaStatements makes every database and schema that the streams name.
+func schemaStatements(cfg *config.Config) []string {
+	var statements []string
+	for name, stream := range cfg.Streams {
+		table, _ := cfg.TableOf(name, stream) // Load has checked it.
+		for _, written := range []string{table.SQL(), stream.Pipe, stream.DeadLetterTable} {
+			if object, err := schema.ParseName(written, snowsql.QuoteIdent(table.Database), snowsql.QuoteIdent(table.Schema)); err == nil {
+				database := snowsql.QuoteIdent(object.Database)
+				statements = append(statements, "CREATE DATABASE IF NOT EXISTS "+database,
+					"CREATE SCHEMA IF NOT EXISTS "+database+"."+snowsql.QuoteIdent(object.Schema))
+			}
+		}
+	}
+	slices.Sort(statements) // Databases first.
+	return slices.Compact(statements)
+}
+
+// greeting says where the gateway is and gives lines to paste.
+func (d *dev) greeting(url string, cfg *config.Config) string {
+	sql := func(query string) string {
+		return fmt.Sprintf("  %s sql %s --config %s\n\n", selfCommand(), shellWord(query), shellWord(d.connectionFile))
+	}
+	text := fmt.Sprintf("Sluice is listening on %s\nIts local Snowflake keeps its tables in %s\n\n", url, d.options.DataDir)
+	if s, declared, _ := cfg.Stream("hello"); len(cfg.Streams) == 0 || !declared && s.Create && s.Table == "" {
+		text += "From another terminal, send a row and read it back:\n\n" +
+			"  curl " + shellWord(url+"/v1/streams/hello/rows?wait=committed") + ` -d '{"id": 1, "message": "hello, Snowflake"}'` + "\n" +
+			sql("SELECT * FROM hello")
+	} else {
+		text += "Post rows to /v1/streams/NAME/rows, for " + strings.Join(slices.Sorted(maps.Keys(cfg.Streams)), ", ") +
+			". To look at the tables:\n\n" + sql("SHOW TABLES")
+	}
+	if d.demo {
+		text += fmt.Sprintf("Generated payments are streaming in, %d a second. Watch them add up:\n\n", demoRowsPerSecond) + sql(demoQuery)
+	}
+	return text + "Ctrl-C stops it.\n"
+}

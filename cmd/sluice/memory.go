@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// memoryTarget leaves room, under 256 MiB, for the program's own code.
+const memoryTarget = 200 << 20
+
+// limitMemory makes the collector keep the process near memoryTarget, until ctx
+// ends. A fixed limit would have it run without pause once the producers' state
+// alone had outgrown the target, so the limit follows what is in use. An
+// operator's GOMEMLIMIT wins.
+func limitMemory(ctx context.Context) {
+	if os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	for tick := time.Tick(time.Second); ; {
+		metrics.Read(samples)
+		inUse := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+		debug.SetMemoryLimit(max(memoryTarget, inUse+inUse/3))
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/server"
+)
+
+func init() { register(newServeCommand) }
+
+func newServeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway",
+		Long: `Run the gateway against the configured account.
+
+SIGHUP reads the configuration again; a bad one is logged and the old one stays
+in force. SIGTERM or Ctrl-C drains and stops, and a second one stops at once.
+Acknowledged rows are safe in DIR either way.`,
+		Example: `  sluice serve --config sluice.yaml --data /var/lib/sluice
+  sluice serve --config streams.yaml --config production.yaml`,
+		Args: cobra.NoArgs,
+	}
+	files, options := addConfigFlag(cmd), addServerFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		paths, err := files.paths()
+		if err != nil {
+			return err
+		}
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP) // Before recovery, which it must not kill.
+		defer signal.Stop(hangups)
+
+		ctx, cancel := context.WithCancel(cmd.Context())
+		defer cancel()
+		go limitMemory(ctx)
+
+		cfg, err := server.Load(paths...)
+		if err != nil {
+			return err
+		}
+		options.Logger = logger(cmd)
+		gateway, err := server.New(ctx, cfg, *options)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Sluice is listening on %s\n", gatewayURL(gateway))
+		return runGateway(ctx, gateway, func(ctx context.Context) {
+			reloadOn(ctx, hangups, gateway, options.Logger, func() (*server.Config, error) { return server.Load(paths...) })
+		})
+	}
+	return cmd
+}
+
+func addServerFlags(cmd *cobra.Command) *server.Options {
+	var options server.Options
+	cmd.Flags().StringVar(&options.Listen, "listen", defaultListen, "`ADDR` to serve HTTP and gRPC on")
+	cmd.Flags().StringVar(&options.DataDir, "data", defaultDataDir, "`DIR` for the data; keep it on a disk that lasts")
+	return &options
+}
+
+func gatewayURL(gateway *server.Server) string { return fmt.Sprint("http://", gateway.Addr()) }
+
+// runGateway runs the gateway until it has drained, and beside it the tasks,
+// whose context ends when the drain begins.
+func runGateway(ctx context.Context, gateway *server.Server, tasks ...func(context.Context)) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	return gateway.Run(ctx)
+}
+
+func reloadOn(ctx context.Context, signals <-chan os.Signal, gateway *server.Server, log *slog.Logger, load func() (*server.Config, error)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+		}
+		cfg, err := load()
+		if err == nil {
+			err = gateway.Reload(cfg)
+		}
+		if err != nil {
+			log.Error("configuration refused; the old one stays in force", "error", err)
+		} else {
+			log.Info("configuration reloaded")
+		}
+	}
+}
