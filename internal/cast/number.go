@@ -61,11 +61,11 @@ func ParseDecimal(text []byte) (d Decimal, ok bool) {
 			d.point = -d.point
 		}
 	}
-	d.trim()
-	return d, true
+	return trimmed(d), true
 }
 
-func (d *Decimal) trim() {
+// trimmed drops the zeros at either end of the digits.
+func trimmed(d Decimal) Decimal {
 	d.head = bytes.TrimLeft(d.head, "0")
 	d.point += len(d.head)
 	if len(d.head) == 0 {
@@ -77,8 +77,9 @@ func (d *Decimal) trim() {
 		d.head = bytes.TrimRight(d.head, "0")
 	}
 	if d.IsZero() {
-		*d = Decimal{}
+		return Decimal{}
 	}
+	return d
 }
 
 func (d *Decimal) count() int { return len(d.head) + len(d.tail) }
@@ -172,9 +173,7 @@ func (d *Decimal) round(scale int, a *format.Arena) Decimal {
 		}
 		digits[i]++
 	}
-	rounded := Decimal{negative: d.negative, tail: a.Keep(digits), point: d.point + 1}
-	rounded.trim()
-	return rounded
+	return trimmed(Decimal{negative: d.negative, tail: a.Keep(digits), point: d.point + 1})
 }
 
 // PlainFits reports whether the text of a Number has no exponent and fits NUMBER(precision,scale) as it is

@@ -159,8 +159,8 @@ func (c *Caster) Localize(m Moment) Moment {
 func (c *Caster) toTemporal(v format.Value, t schema.Type) (format.Value, *format.Fault) {
 	target := TemporalType(t.Kind)
 	if v.Type == format.String && (c.Settings == nil || c.Layout == nil) || v.Type >= format.Date {
-		if text := c.respell(v.Data, target, t.Scale); text != nil {
-			return format.Value{Type: target, Data: text}, nil
+		if text, ok := AppendISO(c.Arena.Tail(), v.Data, t.Kind, t.Scale); ok {
+			return format.Value{Type: target, Data: c.Arena.Keep(text)}, nil
 		}
 	}
 	m, fault := c.momentFor(v, t)
@@ -209,35 +209,19 @@ func (c *Caster) momentFor(v format.Value, t schema.Type) (Moment, *format.Fault
 	return Moment{}, c.refuse(CodeWrongType, v, t)
 }
 
-// respell is the short way for ISO 8601 text that needs at most its T or its Z changed. Otherwise it is nil.
-func (c *Caster) respell(text []byte, target format.Type, scale int) []byte {
+// AppendISO is the short way for text that is already ISO 8601 of the column's own kind, and needs at most
+// its T and its Z changed. Nothing is lost in such a cast. It reports false for any other text.
+func AppendISO(dst, text []byte, kind schema.Kind, scale int) ([]byte, bool) {
 	found, decimals := ISOType(text)
-	if found == format.Date && target == format.Date {
-		return text
+	if found != TemporalType(kind) && (found != format.TimestampTZ || kind != schema.TimestampLTZ) || decimals > scale {
+		return dst, false
 	}
-	if found < format.TimestampNTZ || target < format.TimestampNTZ || decimals > scale {
-		return nil
+	start := len(dst)
+	if dst = append(dst, text...); found != format.Date {
+		dst[start+dateLength] = 'T'
 	}
-	end := stampLength + decimals + min(decimals, 1)
-	wall, offset := text[:end], text[end:]
-	switch {
-	case target == format.TimestampNTZ:
-		if text[dateLength] == 'T' {
-			return wall
-		}
-		offset = nil
-	case len(offset) > 1:
-		if text[dateLength] == 'T' {
-			return text
-		}
-	case len(offset) == 1 || c.settings().Zone == nil:
-		offset = utcOffset
-	default:
-		return nil
+	if last := len(dst) - 1; dst[last] == 'Z' {
+		dst = append(dst[:last], "+00:00"...)
 	}
-	out := append(append(c.Arena.Tail(), wall...), offset...)
-	out[dateLength] = 'T'
-	return c.Arena.Keep(out)
+	return dst, true
 }
-
-var utcOffset = []byte("+00:00")

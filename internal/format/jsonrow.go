@@ -1,5 +1,10 @@
 package format
 
+import (
+	"bytes"
+	"slices"
+)
+
 // span is a range of the batch.
 type span struct{ start, end uint32 }
 
@@ -34,14 +39,7 @@ func (r *rowScanner) scanRow(i int) (end int, field []byte) {
 			break
 		}
 		f := &fields[n]
-		if data[at] == '"' { // The commonest value of all is read without a call.
-			if stop := asciiRun(data, at+1); stop < len(data) && data[stop] == '"' {
-				f.Data, f.Type, f.Plain = data[at+1:stop:stop], String, true
-				i = stop + 1
-				continue
-			}
-		}
-		if i = r.read(&f.Value, at, 1, &r.arena); i < 0 {
+		if i = r.field(&f.Value, at); i < 0 {
 			return -1, f.Name
 		}
 	}
@@ -56,52 +54,90 @@ func (r *rowScanner) scanRow(i int) (end int, field []byte) {
 	return end, field
 }
 
+// field is read for a field of the row, with a short way for the commonest value of all, plain text.
+func (r *rowScanner) field(v *Value, i int) int {
+	data := r.data
+	if data[i] != '"' {
+		return r.read(v, i, 1, &r.arena)
+	}
+	stop := asciiRun(data, i+1)
+	if stop == len(data) || data[stop] != '"' {
+		return r.readString(v, i, stop, &r.arena)
+	}
+	v.Data, v.Type, v.Plain = data[i+1:stop:stop], String, true
+	return stop + 1
+}
+
 // scanRest reads the fields that were not predicted, and learns their leads.
 func (r *rowScanner) scanRest(i int) (end int, field []byte) {
-	predicted := len(r.row.Fields)
+	data, fields := r.data, r.row.Fields
+	predicted := len(fields)
 	for n, lead := range r.leads {
-		for r.data[lead.start] != '"' {
-			lead.start++
-		}
-		r.keys.keys = append(r.keys.keys, key{HashName(r.row.Fields[n].Name), lead.start})
+		r.keys.pushName(fields[n].Name, int(lead.start)+bytes.IndexByte(data[lead.start:], '"'))
 	}
 	for {
-		leadStart := i
-		var c byte
-		if c, i = r.peek(i); c == '}' {
-			break
-		}
-		if len(r.row.Fields) > 0 {
-			if c != ',' {
-				return r.fail(wantComma, i), nil
+		n, leadStart := len(fields), i
+		var name []byte
+		if n > 0 && i+2 < len(data) && data[i] == ',' && data[i+1] == '"' { // A plain name in compact JSON.
+			if stop := asciiRun(data, i+2); stop+2 < len(data) && data[stop] == '"' && data[stop+1] == ':' && data[stop+2] > ' ' {
+				name, r.escapes = data[i+2:stop], false
+				r.keys.pushName(name, i+1)
+				i = stop + 2
 			}
-			c, i = r.peek(i + 1)
 		}
-		if c != '"' {
-			return r.fail(wantName, i), nil
+		if i == leadStart {
+			if c, at := r.peek(i); c == '}' {
+				r.row.Fields = fields
+				return r.finish(at, predicted)
+			}
+			if name, i = r.scanName(i, n == 0); i < 0 {
+				return -1, name
+			}
 		}
-		start := i
-		if i = r.str(i); i < 0 {
-			return -1, nil
-		}
-		name := r.text(r.data[start:i], &r.arena)
-		r.keys.keys = append(r.keys.keys, key{HashName(name), uint32(start)})
-		if c, i = r.peek(i); c != ':' {
-			return r.fail(wantColon, i), name
-		}
-		_, i = r.peek(i + 1)
-		n := len(r.row.Fields)
 		if !r.escapes && len(r.leads) == n { // A decoded name does not outlive its row.
 			r.leads = append(r.leads, span{uint32(leadStart), uint32(i)})
 		}
-		r.row.Fields = append(r.row.Fields, Field{Name: name})
-		if i = r.read(&r.row.Fields[n].Value, i, 1, &r.arena); i < 0 {
+		fields = slices.Grow(fields, 1)[:n+1]
+		f := &fields[n]
+		f.Name = name
+		if i = r.field(&f.Value, i); i < 0 {
 			return -1, name
 		}
 	}
+}
+
+// scanName reads from the end of one value to the first byte of the next.
+func (r *rowScanner) scanName(i int, first bool) (name []byte, next int) {
+	c, i := r.peek(i)
+	if !first {
+		if c != ',' {
+			return nil, r.fail(wantComma, i)
+		}
+		c, i = r.peek(i + 1)
+	}
+	if c != '"' {
+		return nil, r.fail(wantName, i)
+	}
+	start := i
+	if i = r.str(i); i < 0 {
+		return nil, -1
+	}
+	name = r.text(r.data[start:i], &r.arena)
+	r.keys.pushName(name, start)
+	if c, i = r.peek(i); c != ':' {
+		return name, r.fail(wantColon, i)
+	}
+	if _, i = r.peek(i + 1); i == len(r.data) {
+		return name, r.fail(cutShort, i)
+	}
+	return name, i
+}
+
+// finish closes a row that was not wholly predicted, at its closing brace.
+func (r *rowScanner) finish(brace, predicted int) (end int, field []byte) {
 	n := len(r.row.Fields)
 	if repeat := r.keys.pop(r.data, 0); repeat >= 0 {
-		return r.fail(duplicateKey, i), r.row.Fields[repeat].Name
+		return r.fail(duplicateKey, brace), r.row.Fields[repeat].Name
 	}
 	if n != predicted || n != r.whole {
 		r.row.Shape++
@@ -109,5 +145,5 @@ func (r *rowScanner) scanRest(i int) (end int, field []byte) {
 	if r.whole = n; len(r.leads) < n {
 		r.whole = -1
 	}
-	return i + 1, nil
+	return brace + 1, nil
 }

@@ -15,21 +15,37 @@ var (
 	shortSeed = [2]uint64{rand.Uint64(), rand.Uint64()} //nolint:gosec // the runtime seeds this source securely
 )
 
-// HashName is a quick hash for tables of names. It holds only within one process.
-func HashName(b []byte) uint32 {
-	var x, y uint64
-	switch n := len(b); {
-	case n > 16:
-		return uint32(maphash.Bytes(longSeed, b))
-	case n >= 8:
-		x, y = binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[n-8:])
-	case n >= 4:
-		x, y = uint64(binary.LittleEndian.Uint32(b)), uint64(binary.LittleEndian.Uint32(b[n-4:]))
-	case n > 0:
-		x = uint64(b[0]) | uint64(b[n/2])<<8 | uint64(b[n-1])<<16
+// ShortNameBytes is the most that a NameKey holds of a name.
+const ShortNameBytes = 16
+
+// NameKey is a name's first ShortNameBytes, padded with zeros. With the length, it identifies a short name.
+type NameKey struct{ lo, hi uint64 }
+
+var nameMasks = func() (masks [ShortNameBytes + 1]NameKey) {
+	for n := range masks {
+		masks[n] = NameKey{1<<(8*n) - 1, 1<<(8*max(n-8, 0)) - 1}
 	}
-	hi, lo := bits.Mul64(x^shortSeed[0], y^shortSeed[1])
-	return uint32(((hi ^ lo) + uint64(len(b))) * 0x9e3779b97f4a7c15 >> 32)
+	return masks
+}()
+
+// HashName returns a name's key, and a hash of the whole name that holds within one process.
+//
+// Where it can, it loads past the name's end and masks that off: a branch on the length would be guessed
+// wrong for most names of a row whose order keeps changing.
+func HashName(name []byte) (NameKey, uint32) {
+	n := len(name)
+	if cap(name) < ShortNameBytes {
+		var padded [ShortNameBytes]byte
+		copy(padded[:], name)
+		name = padded[:]
+	}
+	head, mask := name[:ShortNameBytes], nameMasks[min(n, ShortNameBytes)]
+	k := NameKey{binary.LittleEndian.Uint64(head) & mask.lo, binary.LittleEndian.Uint64(head[8:]) & mask.hi}
+	if n > ShortNameBytes {
+		return k, uint32(maphash.Bytes(longSeed, name))
+	}
+	hi, lo := bits.Mul64(k.lo^shortSeed[0], k.hi^shortSeed[1])
+	return k, uint32((hi ^ lo) * 0x9e3779b97f4a7c15 >> 32)
 }
 
 // key is an object's key: the hash of its text, and the index of its opening quote.
@@ -49,22 +65,30 @@ func (k *keyStack) push(data []byte, start, end int, escapes bool) {
 		k.a = appendUnescaped(k.a[:0], name)
 		name = k.a
 	}
-	k.keys = append(k.keys, key{HashName(name), uint32(start)})
+	k.pushName(name, start)
+}
+
+// pushName adds a key that is already decoded, whose opening quote is at start.
+func (k *keyStack) pushName(name []byte, start int) {
+	_, hash := HashName(name)
+	k.keys = append(k.keys, key{hash, uint32(start)})
 }
 
 // pop removes the keys from first on. It returns which of them repeats an earlier one, or -1.
 func (k *keyStack) pop(data []byte, first int) int {
 	keys := k.keys[first:]
 	k.keys = k.keys[:first]
-	if len(keys) <= 6 {
-		for i := 1; i < len(keys); i++ {
-			for _, earlier := range keys[:i] {
-				if earlier.hash == keys[i].hash && k.same(data, earlier, keys[i]) {
-					return i
-				}
-			}
+	// Keys whose hashes all pick different bits are all different, which settles most small objects.
+	if len(keys) <= 32 {
+		var seen [16]uint64
+		var again uint64
+		for _, next := range keys {
+			word, bit := &seen[next.hash>>28], uint64(1)<<(next.hash>>22&63)
+			again, *word = again|*word&bit, *word|bit
 		}
-		return -1
+		if again == 0 {
+			return -1
+		}
 	}
 	size := 4 << bits.Len(uint(len(keys)))
 	k.slots = slices.Grow(k.slots[:0], size)[:size]

@@ -106,37 +106,64 @@ func (s *scanner) str(i int) int {
 
 // strRest finishes a string that is plain ASCII up to i.
 func (s *scanner) strRest(i int) int {
-	data, from := s.data, i
-	for {
-		switch i = plainRun(data, i); {
-		case i == len(data):
-			return s.fail(cutShort, i)
-		case data[i] == '"':
-			if !utf8.Valid(data[from:i]) {
-				return s.fail(badUTF8, from)
-			}
-			return i + 1
-		case data[i] == '\n':
-			return s.fail(cutShort, i)
-		case data[i] != '\\':
-			return s.fail(badControl, i)
+	for from := i; i >= 0; _, i = s.escape(i) {
+		if i = plainRun(s.data, i); i < len(s.data) && s.data[i] == '"' {
+			return s.closeString(from, i)
 		}
 		s.escapes = true
-		if i+1 < len(data) && unescaped[data[i+1]] != 0 {
-			i += 2
-			continue
-		}
-		switch r := hex4(data, i); {
-		case r < 0:
-			return s.fail(badEscape, i)
-		case !utf16.IsSurrogate(r):
-			i += 6
-		case utf16.DecodeRune(r, hex4(data, i+6)) == utf8.RuneError:
-			return s.fail(loneSurrogate, i)
-		default:
-			i += 12
-		}
 	}
+	return -1
+}
+
+// readString is str that also decodes, for a string that opens at open and is plain ASCII up to i.
+func (s *scanner) readString(v *Value, open, i int, a *Arena) int {
+	data, from, copied := s.data, i, open+1
+	text := a.Tail()
+	for {
+		if i = plainRun(data, i); i < len(data) && data[i] == '"' {
+			break
+		}
+		text = append(text, data[copied:i]...)
+		var r rune
+		if r, i = s.escape(i); i < 0 {
+			return -1
+		}
+		text, copied = utf8.AppendRune(text, r), i
+	}
+	if v.Type, v.Plain, v.Data = String, copied == open+1, data[copied:i:i]; !v.Plain {
+		v.Data = a.Keep(append(text, v.Data...))
+	}
+	return s.closeString(from, i)
+}
+
+func (s *scanner) closeString(unchecked, quote int) int {
+	if !utf8.Valid(s.data[unchecked:quote]) {
+		return s.fail(badUTF8, unchecked)
+	}
+	return quote + 1
+}
+
+// escape reads what interrupts a string's plain text at i, which is sound only if it is an escape.
+func (s *scanner) escape(i int) (rune, int) {
+	switch data := s.data; {
+	case i == len(data) || data[i] == '\n':
+		return 0, s.fail(cutShort, i)
+	case data[i] != '\\':
+		return 0, s.fail(badControl, i)
+	case i+1 < len(data) && unescaped[data[i+1]] != 0:
+		return rune(unescaped[data[i+1]]), i + 2
+	}
+	r := hex4(s.data, i)
+	if r < 0 {
+		return 0, s.fail(badEscape, i)
+	}
+	if !utf16.IsSurrogate(r) {
+		return r, i + 6
+	}
+	if r = utf16.DecodeRune(r, hex4(s.data, i+6)); r == utf8.RuneError {
+		return 0, s.fail(loneSurrogate, i)
+	}
+	return r, i + 12
 }
 
 func (s *scanner) object(i, depth int) int {
@@ -212,6 +239,9 @@ var typeOf = func() (t [256]Type) {
 
 // read is value that also yields what it read. i must be past any white space.
 func (s *scanner) read(v *Value, i, depth int, a *Arena) int {
+	if i < len(s.data) && s.data[i] == '"' {
+		return s.readString(v, i, i+1, a)
+	}
 	s.spaced = false
 	end := s.value(i, depth)
 	if end < 0 {
@@ -219,8 +249,6 @@ func (s *scanner) read(v *Value, i, depth int, a *Arena) int {
 	}
 	raw := s.data[i:end:end]
 	switch v.Type, v.Plain = typeOf[raw[0]], false; {
-	case v.Type == String:
-		raw, v.Plain = s.text(raw, a), !s.escapes
 	case v.Type == Null:
 		raw = nil
 	case s.spaced:
@@ -232,7 +260,7 @@ func (s *scanner) read(v *Value, i, depth int, a *Arena) int {
 
 // text decodes the string that str has just read.
 func (s *scanner) text(quoted []byte, a *Arena) []byte {
-	raw := quoted[1 : len(quoted)-1 : len(quoted)-1]
+	raw := quoted[1 : len(quoted)-1]
 	if s.escapes {
 		return a.Keep(appendUnescaped(a.Tail(), raw))
 	}

@@ -32,12 +32,17 @@ func plainRun(b []byte, i int) int {
 	return i
 }
 
-// asciiRun is plainRun that also stops at a byte beyond ASCII. It may stop early within the last 8 bytes.
+// asciiRun is plainRun that also stops at a byte beyond ASCII. It may stop early within the last 16 bytes.
+// It takes two words a step, so that most names and short values cost no branch that depends on their length.
 func asciiRun(b []byte, i int) int {
-	for ; i+8 <= len(b); i += 8 {
-		w := binary.LittleEndian.Uint64(b[i:])
-		if m := ((w ^ 0x02*ones - 0x21*ones) | (w ^ '\\'*ones - ones) | w) & highs; m != 0 {
-			return i + bits.TrailingZeros64(m)>>3
+	for ; i+16 <= len(b); i += 16 {
+		pair := b[i : i+16]
+		v, w := binary.LittleEndian.Uint64(pair), binary.LittleEndian.Uint64(pair[8:])
+		v = ((v ^ 0x02*ones - 0x21*ones) | (v ^ '\\'*ones - ones) | v) & highs
+		w = ((w ^ 0x02*ones - 0x21*ones) | (w ^ '\\'*ones - ones) | w) & highs
+		if v|w != 0 {
+			first := bits.TrailingZeros64(v)
+			return i + (first+bits.TrailingZeros64(w)&-(first>>6))>>3
 		}
 	}
 	return i

@@ -30,9 +30,10 @@ type nameCache struct {
 
 type cachedName struct {
 	plan   uint64
+	head   format.NameKey
 	column int32
 	length uint8
-	name   [51]byte
+	tail   [35]byte // the rest of a name that is longer than its head
 }
 
 func (c *nameCache) find(p *Plan, name []byte) int {
@@ -40,19 +41,21 @@ func (c *nameCache) find(p *Plan, name []byte) int {
 		c.entries = new([1024]cachedName)
 	}
 	const ways = 4
-	hash := format.HashName(name)
+	head, hash := format.HashName(name)
 	var e *cachedName
 	for way := range uint32(ways) {
 		if e = &c.entries[(hash+way)%uint32(len(c.entries))]; e.plan != p.id {
 			break
 		}
-		if string(e.name[:e.length]) == string(name) {
+		if e.head == head && int(e.length) == len(name) && (len(name) <= format.ShortNameBytes ||
+			string(e.tail[:len(name)-format.ShortNameBytes]) == string(name[format.ShortNameBytes:])) {
 			return int(e.column)
 		}
 	}
 	column := p.find(name, &c.ruled)
-	if len(name) <= len(e.name) {
-		e.plan, e.column, e.length = p.id, int32(column), uint8(copy(e.name[:], name))
+	if tail := name[min(len(name), format.ShortNameBytes):]; len(tail) <= len(e.tail) {
+		e.plan, e.head, e.column, e.length = p.id, head, int32(column), uint8(len(name))
+		copy(e.tail[:], tail)
 	}
 	return column
 }

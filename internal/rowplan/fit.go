@@ -44,14 +44,25 @@ func (r *Runner) fitColumns(fields []format.Field) (fault *format.Fault) {
 		c, v := pair.column, &fields[pair.field].Value
 		switch c.shortcut {
 		case textShortcut:
-			if v.Plain && v.Type == format.String && len(v.Data) <= c.maxLength {
-				line = append(append(append(append(line, c.lead...), '"'), v.Data...), '"')
+			if v.Type == format.String && len(v.Data) <= c.maxLength {
+				if line = append(line, c.lead...); v.Plain {
+					line = append(append(append(line, '"'), v.Data...), '"')
+				} else {
+					line = format.AppendString(line, v.Data)
+				}
 				continue
 			}
 		case numberShortcut:
 			if v.Type == format.Number && cast.PlainFits(v.Data, c.Type.Precision, c.Type.Scale) {
 				line = append(append(line, c.lead...), v.Data...)
 				continue
+			}
+		case timeShortcut:
+			if v.Type == format.String && r.plan.settings.Layout == nil {
+				if iso, ok := cast.AppendISO(append(append(line, c.lead...), '"'), v.Data, c.Type.Kind, c.Type.Scale); ok {
+					line = append(iso, '"')
+					continue
+				}
 			}
 		case boolShortcut:
 			if v.Type == format.Bool {

@@ -72,6 +72,11 @@ func (r *Runner) wantColumns(fields []format.Field) *format.Fault {
 				"the table would have over %d columns; nest fields whose names vary in one object, or use on_new_field: keep_in",
 				r.plan.options.MaxColumns)}
 		}
+		if rule := r.plan.early[string(r.scratch)]; rule != nil && field.Type != format.Null {
+			if fault := rule.check(field.Value, r); fault != nil {
+				return &format.Fault{Field: columnLabel(field.Name), Code: fault.Code, Message: fault.Message}
+			}
+		}
 		r.wants = append(r.wants, want{field: *field})
 	}
 	return nil

@@ -34,6 +34,7 @@ const (
 	noShortcut shortcut = iota
 	textShortcut
 	numberShortcut
+	timeShortcut
 	boolShortcut
 	nestedShortcut
 )
@@ -68,6 +69,9 @@ type Plan struct {
 	clocked columnSet       // those that default to the current time
 	clocks  []int           // the same and _INGESTED_AT
 	awaited []*format.Fault // for each needed column that the table has yet to get, the refusal of a row without it
+	// early has the ranges of columns that the table has yet to get, so that a value that will be refused
+	// has no say in the column's type. The other rules depend on how that type spells a value.
+	early map[string]*rule
 
 	keepIn, ingestedAt, rowID int
 	keyParts                  int
@@ -152,6 +156,8 @@ func shortcutFor(c *column) shortcut {
 		return textShortcut
 	case schema.Number:
 		return numberShortcut
+	case schema.Date, schema.TimestampNTZ, schema.TimestampLTZ, schema.TimestampTZ:
+		return timeShortcut
 	case schema.Boolean:
 		return boolShortcut
 	case schema.Variant:
@@ -221,6 +227,7 @@ func (p *Plan) addKeepIn(table schema.Name) error {
 
 func (p *Plan) addRules(table schema.Name) error {
 	seen := map[string]bool{}
+	p.early = map[string]*rule{}
 	for _, field := range slices.Sorted(maps.Keys(p.options.Rules)) {
 		c, name, err := p.named(table, "a rule", field)
 		if err != nil {
@@ -240,6 +247,8 @@ func (p *Plan) addRules(table schema.Name) error {
 		}
 		if c != nil {
 			c.rule = compiled
+		} else if compiled != nil {
+			p.early[name] = &rule{bounds: compiled.bounds}
 		}
 	}
 	return nil

@@ -59,7 +59,7 @@ func (g *Generator) appendPaymentField(dst []byte, field int, descriptions []str
 	case "recurring":
 		return strconv.AppendBool(dst, g.random.IntN(5) == 0)
 	case "description":
-		dst = append(append(append(dst, '"'), g.pick(descriptions)...), ", order "...)
+		dst = append(append(append(dst, '"'), g.pick(descriptions)...), ", order no "...)
 		dst = appendDigits(dst, g.random.Uint64(), 10, 6)
 	case "card":
 		dst = append(append(append(dst, `{"brand":"`...), g.pick(brands)...), `","last4":"`...)
