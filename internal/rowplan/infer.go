@@ -112,6 +112,11 @@ func (r *Runner) fitInferred(c *column, sent format.Value) (format.Value, *forma
 }
 
 func (r *Runner) needsWidening(c *column, v format.Value) *format.Fault {
+	if c.rule != nil { // Widening is no remedy for a value that would still be refused.
+		if fault := c.rule.check(v, r); fault != nil {
+			return fault
+		}
+	}
 	wider := profileOf(c.Type)
 	wider.add(v, &r.caster)
 	return &format.Fault{Code: CodeNeedsWidening, Message: fmt.Sprintf(
