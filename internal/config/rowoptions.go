@@ -21,6 +21,7 @@ func (s Stream) RowOptions(l Limits) rowplan.Options {
 		KeepIn:       s.OnNewField.KeepIn,
 		Widen:        s.Widen,
 		Transform:    s.Transform,
+		Headers:      s.Headers,
 		Rules:        make(map[string]rowplan.Rule, len(s.Rules)),
 		Format:       format.Options{RowsAt: s.RowsAt, MaxRowBytes: int(l.RowBytes), MaxDepth: l.Depth},
 		MaxColumns:   l.Columns,

@@ -118,12 +118,14 @@ func (s *Stream) checkRowOptions(c checker) {
 		return err == nil
 	}
 	all := s.RowOptions(Default().Limits)
-	compiles(c.at("transform"), schema.Table{}, rowplan.Options{Transform: all.Transform})
 	compiles(c.at("rows_at"), schema.Table{}, rowplan.Options{Format: all.Format})
 	zoneOK := compiles(c.at("time_zone"), schema.Table{}, rowplan.Options{TimeZone: all.TimeZone})
 	if !compiles(c.at("date_format"), schema.Table{}, rowplan.Options{DateFormat: all.DateFormat}) || !zoneOK {
 		return
 	}
+	compiles(c.at("transform"), schema.Table{}, rowplan.Options{
+		Transform: all.Transform, Headers: all.Headers, TimeZone: all.TimeZone, DateFormat: all.DateFormat,
+	})
 	declared, _ := s.Columns.Stored() // Checked when they were read.
 	for _, column := range slices.Sorted(maps.Keys(all.Rules)) {
 		var t schema.Table

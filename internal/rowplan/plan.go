@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/cast"
 	"github.com/sluice/sluice/internal/format"
 	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/transform"
 )
 
 const (
@@ -60,6 +61,7 @@ type Plan struct {
 	id       uint64 // tells Plans apart in a Runner's caches
 	options  Options
 	settings *cast.Settings
+	program  *transform.Program // nil if rows are taken as they come
 
 	columns []column
 	exact   map[string]int // by stored name
@@ -88,13 +90,10 @@ func Compile(t schema.Table, o Options) (*Plan, error) {
 	if o.BinaryOutput = cmp.Or(o.BinaryOutput, "base64"); o.BinaryOutput != "base64" && o.BinaryOutput != "hex" {
 		return nil, fmt.Errorf("the pipe's binary format is %q; use base64 or hex", o.BinaryOutput)
 	}
-	if o.Transform != "" {
-		return nil, fmt.Errorf("this build has no transforms")
-	}
 	o.Format, o.MaxColumns = o.Format.WithDefaults(), cmp.Or(o.MaxColumns, defaultMaxColumns)
 	p := &Plan{id: planCount.Add(1), options: o, settings: settings, keepIn: noColumn, ingestedAt: noColumn, rowID: noColumn}
 	p.addColumns(t.Columns)
-	for _, step := range []func(schema.Name) error{p.addKeepIn, p.addRules, p.addKey} {
+	for _, step := range []func(schema.Name) error{p.addTransform, p.addKeepIn, p.addRules, p.addKey} {
 		if err := step(t.Name); err != nil {
 			return nil, err
 		}

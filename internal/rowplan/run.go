@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cast"
 	"github.com/sluice/sluice/internal/format"
+	"github.com/sluice/sluice/internal/transform"
 )
 
 // keptBytes bounds the buffer of lines that a Runner keeps between batches.
@@ -16,14 +17,15 @@ const keptBytes = 2 << 20
 // Runner runs batches, one at a time, and keeps its scratch space between them. The zero Runner is ready
 // to use.
 type Runner struct {
-	decoders format.Decoders
-	caster   cast.Caster
-	binding  binding
-	stamps   stamps
-	key      rowKey
-	lines    []byte
-	wants    []want // the changes that the current row needs
-	scratch  []byte
+	decoders  format.Decoders
+	evaluator transform.Evaluator
+	caster    cast.Caster
+	binding   binding
+	stamps    stamps
+	key       rowKey
+	lines     []byte
+	wants     []want // the changes that the current row needs
+	scratch   []byte
 
 	job
 }
@@ -76,6 +78,7 @@ func (r *Runner) release() {
 	if cap(r.lines) > keptBytes {
 		r.lines, r.scratch, r.key, r.caster.Arena = nil, nil, rowKey{}, format.Arena{}
 	}
+	r.evaluator.Release()
 	clear(r.wants[:cap(r.wants)])
 	r.job = job{}
 }
@@ -90,6 +93,7 @@ func (r *Runner) walk() (err error) {
 	}
 	r.caster.Settings, r.binding.shape, r.lines = r.plan.settings, 0, r.lines[:0]
 	r.stamps.prepare(r.plan, &r.batch)
+	r.prepareTransform()
 	for {
 		row, err := r.decoder.Next()
 		if err != nil {
@@ -111,9 +115,6 @@ func (r *Runner) walk() (err error) {
 		}
 	}
 }
-
-// input handles one row as the producer sent it.
-func (r *Runner) input(row *format.Row) error { return r.emit(row, 0) }
 
 // emit gives one finished row its fate. part is as in Refusal.
 func (r *Runner) emit(row *format.Row, part int) error {

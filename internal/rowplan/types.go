@@ -39,6 +39,7 @@ type Options struct {
 	KeepIn       string
 	Widen        bool // ask for a wider type when a value outgrows an inferred column
 	Transform    string
+	Headers      []string // those of Batch.Headers that Transform may read
 	Rules        map[string]Rule
 	DedupeKey    []string
 	Format       format.Options

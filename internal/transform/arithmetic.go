@@ -25,7 +25,7 @@ func init() {
 	define("SQRT", floating("f", func(x, _ float64) float64 { return math.Sqrt(x) }))
 	define("EXP", floating("f", func(x, _ float64) float64 { return math.Exp(x) }))
 	define("LN", floating("f", func(x, _ float64) float64 { return logarithm(x) }))
-	define("LOG", floating("ff", func(base, x float64) float64 { return logarithmIn(base, x) }))
+	define("LOG", floating("ff", logarithmIn))
 	define("POWER POW", floating("ff", math.Pow))
 }
 

@@ -82,6 +82,8 @@ func (e *Evaluator) convert(v value, t schema.Type) (value, *format.Fault) {
 	}
 	if t.Kind == schema.Text && v.Type >= format.Float {
 		v = e.display(v)
+	} else if isTemporal(t.Kind) {
+		e.noteDate(v)
 	}
 	v, fault := e.caster.To(v, t)
 	if v.Untyped = false; v.Type == format.TimestampLTZ {

@@ -43,6 +43,7 @@ type Evaluator struct {
 	number  calculator
 	hashes  []hash.Hash
 
+	bothWays bool
 	source   Source
 	lineage  [lineageCount]value
 	headers  []value
@@ -67,7 +68,7 @@ func (e *Evaluator) Reset(p *Program, s Source) {
 		e.hashes = cleared(e.hashes, p.hashes)
 		e.memos = cleared(e.memos, p.memos)
 	}
-	e.source, e.binding.shape = s, 0
+	e.source, e.binding.shape, e.bothWays = s, 0, false
 	e.perBatch.Reset()
 	a := &e.perBatch
 	now := cast.AppendMoment(a.Tail(), inZone(s.Now.Unix(), s.Now.Nanosecond(), e.zone()), format.TimestampLTZ)
@@ -86,6 +87,14 @@ func (e *Evaluator) Reset(p *Program, s Source) {
 			}
 		}
 	}
+}
+
+// ReadBothWays reports whether a date in this batch, such as 03/04/2026, would
+// have been another day with day and month the other way round.
+func (e *Evaluator) ReadBothWays() bool { return e.bothWays }
+
+func (e *Evaluator) noteDate(v value) {
+	e.bothWays = e.bothWays || v.Type == format.String && cast.ReadsBothWays(v.Data)
 }
 
 func cleared[T any](s []T, n int) []T {

@@ -76,6 +76,7 @@ func (c *compiler) temporal(x operand) operand {
 		if v.Type >= format.Date {
 			return v, nil
 		}
+		e.noteDate(v)
 		m, fault := e.caster.Moment(v)
 		switch {
 		case fault != nil:

@@ -47,7 +47,7 @@ func (c *compiler) reference(ref *snowsql.ColumnRef) operand {
 		case ambiguous:
 			return e.fail(twice)
 		default:
-			return e.in.Fields[i].Value
+			return stripNull(e.in.Fields[i].Value)
 		}
 	})
 }
