@@ -58,6 +58,10 @@ func (r *Runner) fitColumns(fields []format.Field) (fault *format.Fault) {
 				continue
 			}
 		case timeShortcut:
+			if v.Plain && v.Type == cast.TemporalType(c.Type.Kind) && (c.Type.Scale == schema.MaxTimeScale || v.Type == format.Date) {
+				line = append(append(append(append(line, c.lead...), '"'), v.Data...), '"')
+				continue
+			}
 			if v.Type == format.String && r.plan.settings.Layout == nil {
 				if iso, ok := cast.AppendISO(append(append(line, c.lead...), '"'), v.Data, c.Type.Kind, c.Type.Scale); ok {
 					line = append(iso, '"')

@@ -87,6 +87,9 @@ func (e *Evaluator) calculate(op byte, a, b value, t *schema.Type) value {
 	if a.Type == format.Float || b.Type == format.Float {
 		return e.calculateFloat(op, cast.ParseFloat(a.Data), cast.ParseFloat(b.Data))
 	}
+	if n, scale, ok := calculateShort(op, a.Data, b.Data); ok && (scale <= t.Scale && t.Scale <= schema.MaxPrecision-shortDigits-1 || t.Kind == schema.Variant) {
+		return e.keep(format.Number, appendShort(e.buffer(), n, scale))
+	}
 	k := &e.number
 	if !k.x.set(a.Data) || !k.y.set(b.Data) {
 		return e.fail(overflow)

@@ -30,6 +30,9 @@ type operand struct {
 	declared bool        // it was cast to VARIANT
 	level    level
 	node     snowsql.Node
+	// isField says that it only reads the field in this slot, which shortcuts can do without a call.
+	isField bool
+	slot    int
 }
 
 func typed(t schema.Type, f eval) operand { return operand{eval: f, typ: t} }
@@ -100,6 +103,9 @@ func (c *compiler) settle(x operand) operand {
 		c.fail(x.node, "this constant cannot be computed: %s", e.fault.Message)
 	}
 	v.Data = bytes.Clone(v.Data)
+	if v.Type == format.String {
+		v.Plain = len(format.AppendString(nil, v.Data)) == len(`""`)+len(v.Data)
+	}
 	x.eval = fixed(x.typ, v).eval
 	return x
 }
@@ -139,7 +145,7 @@ func (c *compiler) build(n snowsql.Expr) operand {
 	case *snowsql.In:
 		return negatedIf(n.Not, c.in(n))
 	case *snowsql.Between:
-		x := c.expr(n.X)
+		x := c.reused(c.expr(n.X))
 		return negatedIf(n.Not, logic(false, c.comparison(">=", x, c.expr(n.Low)), c.comparison("<=", x, c.expr(n.High))))
 	case *snowsql.Like:
 		return negatedIf(n.Not, c.like(n))
@@ -216,7 +222,9 @@ func (c *compiler) binary(n *snowsql.Binary) operand {
 	case "AND", "OR":
 		return logic(n.Op == "OR", c.coerce(x, booleanType), c.coerce(y, booleanType))
 	case "IS DISTINCT FROM", "IS NOT DISTINCT FROM":
-		return negatedIf(n.Op == "IS DISTINCT FROM", c.equalNull(x, y))
+		return negatedIf(n.Op == "IS DISTINCT FROM", oneOfTexts(x, []operand{y}, c.equalNull(x, y)))
+	case "=", "<>":
+		return negatedIf(n.Op == "<>", oneOfTexts(x, []operand{y}, c.comparison("=", x, y)))
 	case "+", "-", "*", "/", "%":
 		if isTemporal(x.typ.Kind) || isTemporal(y.typ.Kind) {
 			return c.dateArithmetic(n.Op, x, y)

@@ -89,6 +89,7 @@ func (e *Evaluator) convert(v value, t schema.Type) (value, *format.Fault) {
 	if v.Untyped = false; v.Type == format.TimestampLTZ {
 		v = e.local(v)
 	}
+	v.Plain = v.Plain || v.Type >= format.Date
 	return v, fault
 }
 
@@ -135,23 +136,8 @@ func (c *compiler) cast(x operand, t schema.Type, try bool) operand {
 	case t.Kind == schema.Text && x.typ.Kind == schema.Number && x.typ.Scale > 0:
 		scale := x.typ.Scale
 		return c.converted(x, t, try, func(e *Evaluator, v value) (value, *format.Fault) { return e.convert(e.padded(v, scale), t) })
-	case t.Kind != schema.Text:
-		return c.converted(x, t, try, func(e *Evaluator, v value) (value, *format.Fault) { return e.convert(v, t) })
 	}
-	// Text to text is the commonest cast of all, and has next to nothing to do.
-	from, limit := x.eval, t.MaxLength()
-	return c.derive(x, t, func(e *Evaluator) value {
-		v := from(e)
-		if v.Type == format.String && len(v.Data) <= limit {
-			v.Untyped = false
-			return v
-		}
-		v, fault := e.convert(stripNull(v), t)
-		if fault != nil && !try {
-			return e.fail(fault)
-		}
-		return v
-	})
+	return c.derive(x, t, castOf(x, t, try))
 }
 
 // coerce is the cast that an operator or a function makes of its own accord.

@@ -3,7 +3,6 @@ package transform
 import (
 	"bytes"
 	"math/big"
-	"strconv"
 
 	"github.com/sluice/sluice/internal/cast"
 	"github.com/sluice/sluice/internal/schema"
@@ -29,7 +28,9 @@ type decimal struct {
 
 // set reads a Number, and reports whether it is within bounds.
 func (d *decimal) set(text []byte) bool {
-	if len(text) <= 18 && d.setShort(text) {
+	if n, scale, ok := parseShort(text); ok {
+		d.units.SetInt64(n)
+		d.scale = scale
 		return true
 	}
 	parsed, _ := cast.ParseDecimal(text)
@@ -39,26 +40,6 @@ func (d *decimal) set(text []byte) bool {
 	d.scale = parsed.Scale()
 	_, ok := d.units.SetString(string(bytes.Replace(parsed.Append(nil), []byte{'.'}, nil, 1)), 10)
 	return ok
-}
-
-func (d *decimal) setShort(text []byte) bool {
-	var n int64
-	d.scale = 0
-	for i, c := range text {
-		switch {
-		case c > '9':
-			return false
-		case c >= '0':
-			n = n*10 + int64(c-'0')
-		case c == '.':
-			d.scale = len(text) - i - 1
-		}
-	}
-	if text[0] == '-' {
-		n = -n
-	}
-	d.units.SetInt64(n)
-	return true
 }
 
 // extend raises the scale, which changes no value.
@@ -74,13 +55,10 @@ func (d *decimal) fits(whole int) bool { return d.units.CmpAbs(powers[whole+d.sc
 
 // append writes d with no needless zero.
 func (d *decimal) append(dst []byte) []byte {
-	var room [24]byte
-	var digits []byte
 	if d.units.IsInt64() {
-		digits = strconv.AppendInt(room[:0], d.units.Int64(), 10)
-	} else {
-		digits = d.units.Append(nil, 10)
+		return appendShort(dst, d.units.Int64(), d.scale)
 	}
+	digits := d.units.Append(nil, 10)
 	if digits[0] == '-' {
 		dst, digits = append(dst, '-'), digits[1:]
 	}

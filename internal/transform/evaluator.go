@@ -38,6 +38,7 @@ type Evaluator struct {
 	program *Program
 	caster  cast.Caster // its Arena holds the values of one result
 	fault   *format.Fault
+	pair    [2]value     // the arguments of a function that has no more
 	stack   []value      // of arguments
 	scratch format.Arena // see reading
 	number  calculator
@@ -117,6 +118,7 @@ func (e *Evaluator) Release() {
 	clear(e.out.Fields[:cap(e.out.Fields)])
 	clear(e.stack[:cap(e.stack)])
 	clear(e.memos)
+	clear(e.pair[:])
 }
 
 // Start begins on a row that has no Fault. It must not change until Next has

@@ -91,6 +91,12 @@ func (c *compiler) parameter(letter byte, x operand) operand {
 
 // strictly applies f unless an argument is NULL or a JSON null.
 func strictly(result schema.Type, args []operand, f body) operand {
+	switch len(args) {
+	case 1:
+		return typed(result, applyToOne(args[0].eval, f))
+	case 2:
+		return typed(result, applyToTwo(args[0].eval, args[1].eval, f))
+	}
 	return applied(result, args, f, true)
 }
 

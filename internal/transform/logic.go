@@ -56,7 +56,7 @@ func logic(decisive bool, xs ...operand) operand {
 
 // reused is for an operand that goes into several comparisons.
 func (c *compiler) reused(x operand) operand {
-	if x.level == never {
+	if x.level == never || x.isField {
 		return x
 	}
 	return c.memoized(x)
@@ -67,11 +67,11 @@ func (c *compiler) in(n *snowsql.In) operand {
 		c.fail(n.Query, noSubqueries)
 	}
 	x := c.reused(c.expr(n.X))
-	tests := c.exprs(n.List...)
-	for i, item := range tests {
+	items, tests := c.exprs(n.List...), make([]operand, len(n.List))
+	for i, item := range items {
 		tests[i] = c.comparison("=", x, item)
 	}
-	return logic(true, tests...)
+	return oneOfTexts(x, items, logic(true, tests...))
 }
 
 func (c *compiler) caseOf(n *snowsql.Case) operand {

@@ -40,7 +40,7 @@ func (c *compiler) reference(ref *snowsql.ColumnRef) operand {
 	name := c.columnName(ref, ref.Text)
 	slot := c.slot(c.folded, name)
 	twice := &format.Fault{Code: format.CodeDuplicateKey, Message: "two fields of the row are both " + name + "; pick one with a path such as $1:name"}
-	return variant(func(e *Evaluator) value {
+	return field(slot, func(e *Evaluator) value {
 		switch i := e.binding.slots[slot]; i {
 		case absent:
 			return null
@@ -50,6 +50,10 @@ func (c *compiler) reference(ref *snowsql.ColumnRef) operand {
 			return stripNull(e.in.Fields[i].Value)
 		}
 	})
+}
+
+func field(slot int, read eval) operand {
+	return operand{eval: read, typ: variantType, isField: true, slot: slot}
 }
 
 func (c *compiler) slot(slots map[string]int, name string) int {
@@ -165,13 +169,13 @@ func (c *compiler) path(n *snowsql.Path) operand {
 	}
 	c.checkRow(row)
 	slot := c.slot(c.exact, n.Steps[0].Key)
-	field := variant(func(e *Evaluator) value {
+	first := field(slot, func(e *Evaluator) value {
 		if i := e.binding.slots[slot]; i != absent {
 			return present(e.in.Fields[i].Value)
 		}
 		return null
 	})
-	return c.steps(field, n.Steps[1:])
+	return c.steps(first, n.Steps[1:])
 }
 
 func (c *compiler) steps(x operand, steps []*snowsql.Step) operand {

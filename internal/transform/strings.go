@@ -2,6 +2,7 @@ package transform
 
 import (
 	"bytes"
+	"encoding/binary"
 	"unicode"
 	"unicode/utf8"
 
@@ -38,7 +39,13 @@ func init() {
 
 // offsetOf returns where the character after the first n starts, or the end.
 func offsetOf(b []byte, n int) int {
+	if n >= len(b) {
+		return len(b)
+	}
 	i := 0
+	for ; n >= 8 && binary.LittleEndian.Uint64(b[i:])&0x8080808080808080 == 0; n -= 8 { // Eight ASCII characters.
+		i += 8
+	}
 	for ; n > 0 && i < len(b); n-- {
 		for i++; i < len(b) && !utf8.RuneStart(b[i]); {
 			i++
@@ -92,14 +99,25 @@ func trim(start, end bool) body {
 		if len(a) > 1 {
 			unwanted = a[1].Data
 		}
-		if start {
-			s = bytes.TrimLeft(s, string(unwanted))
+		for start && len(s) > 0 && has(unwanted, s[:offsetOf(s, 1)]) {
+			s = s[offsetOf(s, 1):]
 		}
-		if end {
-			s = bytes.TrimRight(s, string(unwanted))
+		for end && len(s) > 0 {
+			_, n := utf8.DecodeLastRune(s)
+			if !has(unwanted, s[len(s)-n:]) {
+				break
+			}
+			s = s[:len(s)-n]
 		}
 		return partOf(a[0], s)
 	}
+}
+
+func has(set, char []byte) bool {
+	if len(set) == 1 {
+		return set[0] == char[0]
+	}
+	return bytes.Contains(set, char)
 }
 
 func length(e *Evaluator, a []value) value {
@@ -133,14 +151,16 @@ func right(_ *Evaluator, a []value) value {
 }
 
 func (e *Evaluator) join(separator []byte, parts []value) value {
-	b := e.buffer()
+	b, plain := e.buffer(), len(separator) == 0
 	for i := 0; i < len(parts) && len(b) <= maxValueBytes; i++ {
 		if i > 0 {
 			b = append(b, separator...)
 		}
-		b = append(b, parts[i].Data...)
+		b, plain = append(b, parts[i].Data...), plain && parts[i].Plain
 	}
-	return e.keep(format.String, b)
+	v := e.keep(format.String, b)
+	v.Plain = plain
+	return v
 }
 
 // cut is bytes.Cut, except that an empty separator is never found.
