@@ -89,7 +89,8 @@ func (c checker) scalar() (string, bool) {
 
 func decodeStruct(c checker, v reflect.Value) {
 	var names []string
-	for field := range v.Type().Fields() {
+	fields := reflect.VisibleFields(v.Type()) // An embedded struct lends its keys.
+	for _, field := range fields {
 		names = append(names, field.Tag.Get("yaml"))
 	}
 	for _, key := range c.keys() {
@@ -98,9 +99,10 @@ func decodeStruct(c checker, v reflect.Value) {
 			c.at(key).failf("is an unknown key%s", suggest(key, slices.DeleteFunc(slices.Clone(names), func(s string) bool { return s == "" })))
 			continue
 		}
-		decode(c.at(key), v.Field(i))
-		if v.Type().Field(i).Tag.Get("config") == "path" {
-			resolvePath(c.at(key), v.Field(i))
+		value := v.FieldByIndex(fields[i].Index)
+		decode(c.at(key), value)
+		if fields[i].Tag.Get("config") == "path" {
+			resolvePath(c.at(key), value)
 		}
 	}
 }

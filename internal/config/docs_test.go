@@ -28,7 +28,7 @@ func TestTheManualNamesEverySetting(t *testing.T) {
 		case reflect.Pointer, reflect.Map, reflect.Slice:
 			check(section.Elem())
 		case reflect.Struct:
-			for field := range section.Fields() {
+			for _, field := range reflect.VisibleFields(section) {
 				if key := field.Tag.Get("yaml"); key != "" {
 					if !regexp.MustCompile("[`.]" + key + "[`.]").Match(manual) {
 						t.Errorf("configuration.md does not name the %s setting %s", strings.ToLower(section.Name()), key)

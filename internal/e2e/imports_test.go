@@ -22,7 +22,7 @@ var rooms = []string{
 	"server/internal/ingest",
 	"channels",
 	"internal/models", "internal/warehouse", "internal/snowpipe",
-	"internal/shardlog", "internal/auth", "internal/config",
+	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
 	"internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"internal/sample",
 	"client", "proto",
