@@ -2,6 +2,7 @@ package snowsql
 
 import (
 	"errors"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -47,24 +48,26 @@ func FuzzCanonicalTextParsesBackToItself(f *testing.F) {
 	for _, e := range examples(f) {
 		f.Add(e.sql)
 	}
-	f.Fuzz(func(t *testing.T, sql string) {
-		s, err := Parse(sql)
-		if err != nil {
-			if e, ok := errors.AsType[*Error](err); !ok || e.Line < 1 || e.Column < 1 || e.Offset > len(sql) {
-				t.Fatalf("error without a position: %v", err)
-			}
-			return
+	f.Fuzz(checkRoundTrip)
+}
+
+func checkRoundTrip(t *testing.T, sql string) {
+	s, err := Parse(sql)
+	if err != nil {
+		if e, ok := errors.AsType[*Error](err); !ok || e.Line < 1 || e.Column < 1 || e.Offset > len(sql) {
+			t.Fatalf("error without a position: %v", err)
 		}
-		text := Format(s)
-		if again := Format(mustParse(t, text)); again != text {
-			t.Fatalf("%s\nreads back as\n%s", text, again)
+		return
+	}
+	text := Format(s)
+	if again := Format(mustParse(t, text)); again != text {
+		t.Fatalf("%s\nreads back as\n%s", text, again)
+	}
+	Walk(s, func(n Node) bool {
+		if n.Position().Line < 1 {
+			t.Fatalf("%T has no position", n)
 		}
-		Walk(s, func(n Node) bool {
-			if n.Position().Line < 1 {
-				t.Fatalf("%T has no position", n)
-			}
-			return true
-		})
+		return true
 	})
 }
 
@@ -180,4 +183,28 @@ func FuzzQuotedTextReadsBackExactly(f *testing.F) {
 			t.Fatalf("name: got %v, %v", n, err)
 		}
 	})
+}
+
+// Swapping whole tokens reaches combinations of clauses that changing bytes seldom does.
+func TestShuffledStatementsParseBackToThemselves(t *testing.T) {
+	const seed = 1
+	random := rand.New(rand.NewPCG(seed, seed))
+	var statements [][]string
+	for _, e := range examples(t) {
+		var words []string
+		for _, token := range lex(e.sql, origin) {
+			words = append(words, token.raw)
+		}
+		statements = append(statements, words)
+	}
+	someRun := func() (words []string, from, to int) {
+		words = statements[random.IntN(len(statements))]
+		from = random.IntN(len(words))
+		return words, from, min(from+random.IntN(5), len(words))
+	}
+	for range 30000 {
+		words, from, to := someRun()
+		other, start, end := someRun()
+		checkRoundTrip(t, strings.Join(slices.Concat(words[:from], other[start:end], words[to:]), " "))
+	}
 }
