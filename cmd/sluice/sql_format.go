@@ -8,9 +8,7 @@ import (
 	"iter"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/rivo/uniseg"
 
@@ -118,18 +116,4 @@ func resultCells(rows *warehouse.Rows, escape func(string) string, null string) 
 			}
 		}
 	}
-}
-
-// printable escapes the characters by which a producer's text could break a
-// line or steer the terminal.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
 }

@@ -1,0 +1,209 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+)
+
+func init() { register(newDLQCommand) }
+
+func newDLQCommand() *cobra.Command {
+	cmd := group("dlq", "Look at, replay or purge a stream's dead letters")
+	gateway := addRemoteFlags(cmd)
+	cmd.AddCommand(newListCommand(gateway), newShowCommand(gateway), newReplayCommand(gateway), newPurgeCommand(gateway))
+	return cmd
+}
+
+type letterFilter struct {
+	ID     string `json:"id"`
+	Code   string `json:"code"`
+	Column string `json:"column"`
+}
+
+func addLetterFilter(cmd *cobra.Command) *letterFilter {
+	f := new(letterFilter)
+	cmd.Flags().StringVar(&f.Code, "code", "", "only letters refused with this `CODE`")
+	cmd.Flags().StringVar(&f.Column, "column", "", "only letters refused for this `COLUMN`")
+	return f
+}
+
+// withID narrows the filter to the letter that follows the stream in args.
+func (f letterFilter) withID(args []string) (letterFilter, error) {
+	if len(args) > 1 {
+		// An empty filter matches everything, and an unset shell variable is empty.
+		if f.ID = args[1]; f.ID == "" {
+			return f, errors.New("the letter's id is empty")
+		}
+	}
+	return f, nil
+}
+
+// letter is a dead letter as the command line prints it. An original that is
+// text is given as text.
+type letter struct {
+	ID             string    `json:"id"`
+	Stream         string    `json:"stream"`
+	ReceivedAt     time.Time `json:"received_at"`
+	Producer       string    `json:"producer"`
+	Sequence       uint64    `json:"sequence"`
+	Row            int       `json:"row"`
+	Column         string    `json:"column"`
+	Code           string    `json:"code"`
+	Message        string    `json:"message"`
+	Format         string    `json:"format"`
+	Original       *string   `json:"original"`
+	OriginalBase64 []byte    `json:"original_base64,omitempty"`
+}
+
+var errEnough = errors.New("enough letters")
+
+// letters calls visit for each letter, until it returns errEnough.
+func (r *remote) letters(ctx context.Context, stream string, f letterFilter, visit func(letter) error) error {
+	query := url.Values{"id": {f.ID}, "code": {f.Code}, "column": {f.Column}}
+	body, err := r.open(ctx, http.MethodGet, adminRoute(stream, "dead-letters")+"?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var sent struct {
+			letter
+			Original []byte `json:"original"`
+		}
+		if err := decoder.Decode(&sent); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("the list of dead letters was cut short: %w", err)
+		}
+		if sent.Original != nil && utf8.Valid(sent.Original) {
+			sent.letter.Original = new(string(sent.Original))
+		} else {
+			sent.OriginalBase64 = sent.Original
+		}
+		if err := visit(sent.letter); errors.Is(err, errEnough) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func printLetterJSON(w io.Writer) func(letter) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return func(l letter) error { return encoder.Encode(l) }
+}
+
+func newListCommand(gateway *remote) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list STREAM",
+		Short:   "Count dead letters by reason, or print them all as JSON",
+		Example: "  sluice dlq list payments\n  sluice dlq list payments --code out_of_range --format json",
+		Args:    cobra.ExactArgs(1),
+	}
+	filter, format := addLetterFilter(cmd), addFormatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if format.json() {
+			return gateway.letters(cmd.Context(), args[0], *filter, printLetterJSON(cmd.OutOrStdout()))
+		}
+		return printLetterGroups(cmd.Context(), cmd.OutOrStdout(), gateway, args[0], *filter)
+	}
+	return cmd
+}
+
+func printLetterGroups(ctx context.Context, w io.Writer, gateway *remote, stream string, f letterFilter) error {
+	var answer struct {
+		Groups []struct {
+			Code, Column, Message string
+			Count                 uint64
+		}
+	}
+	if err := gateway.call(ctx, http.MethodGet, adminRoute(stream, "dead-letters", "groups"), nil, &answer); err != nil {
+		return err
+	}
+	table := [][]any{{"LETTERS", "CODE", "COLUMN", "FOR EXAMPLE"}}
+	for _, g := range answer.Groups {
+		if cmp.Or(f.Code, g.Code) == g.Code && strings.EqualFold(cmp.Or(f.Column, g.Column), g.Column) {
+			table = append(table, []any{g.Count, g.Code, cmp.Or(g.Column, "-"), g.Message})
+		}
+	}
+	if len(table) == 1 {
+		fmt.Fprintf(w, "%s: no dead letters\n", stream)
+		return nil
+	}
+	printColumns(w, table)
+	fmt.Fprintf(w, "\nSee them with `sluice dlq show %[1]s`. Once the cause is mended, run `sluice dlq replay %[1]s`.\n", stream)
+	return nil
+}
+
+func newShowCommand(gateway *remote) *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use:     "show STREAM [ID]",
+		Short:   "Show dead letters with their originals, oldest first",
+		Example: "  sluice dlq show payments --column AMOUNT --limit 3",
+		Args:    cobra.RangeArgs(1, 2),
+	}
+	filter, format := addLetterFilter(cmd), addFormatFlag(cmd)
+	cmd.Flags().IntVar(&limit, "limit", 10, "the most letters to show; 0 shows all")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		f, err := filter.withID(args)
+		if err != nil {
+			return err
+		}
+		shown, show := 0, func(l letter) error { return l.print(cmd.OutOrStdout()) }
+		if format.json() {
+			show = printLetterJSON(cmd.OutOrStdout())
+		}
+		err = gateway.letters(cmd.Context(), args[0], f, func(l letter) error {
+			if shown++; limit > 0 && shown > limit {
+				fmt.Fprintln(cmd.ErrOrStderr(), "There are more; raise --limit to see them.")
+				return errEnough
+			}
+			return show(l)
+		})
+		switch {
+		case err != nil || shown > 0:
+			return err
+		case f.ID != "":
+			return errNoLetter(args[0], f.ID)
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: no dead letters\n", args[0])
+		return nil
+	}
+	return cmd
+}
+
+func errNoLetter(stream, id string) error {
+	return fmt.Errorf("stream %s has no dead letter %s; it may have been replayed or purged", stream, id)
+}
+
+func (l letter) print(w io.Writer) error {
+	from := fmt.Sprintf("row %d", l.Row)
+	if l.Producer != "" {
+		from += fmt.Sprintf(" of batch %d from %s", l.Sequence, l.Producer)
+	}
+	original := "not kept"
+	if l.Original != nil {
+		original = *l.Original
+	} else if l.OriginalBase64 != nil {
+		original = fmt.Sprintf("%d bytes that are not UTF-8 text; --format json gives them as base64", len(l.OriginalBase64))
+	}
+	printColumns(w, [][]any{
+		{"Id:", l.ID}, {"Received:", l.ReceivedAt.Format(time.RFC3339) + ", " + from},
+		{"Reason:", strings.TrimPrefix(l.Column+": ", ": ") + l.Message + " (" + l.Code + ")"}, {"Original:", original},
+	})
+	_, err := fmt.Fprintln(w)
+	return err
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/client"
+)
+
+const (
+	defaultGatewayURL = "http://127.0.0.1:8470"
+	// The credential is no flag, which every user of the machine could read.
+	tokenVariable = "SLUICE_TOKEN"
+	urlVariable   = "SLUICE_URL"
+)
+
+// remote is a running gateway, as the command line names it.
+type remote struct {
+	url                       string
+	caFile, certFile, keyFile string
+}
+
+// addRemoteFlags gives a command and its subcommands the flags that reach a gateway.
+func addRemoteFlags(cmd *cobra.Command) *remote {
+	r, flags := new(remote), cmd.PersistentFlags()
+	flags.StringVar(&r.url, "url", cmp.Or(os.Getenv(urlVariable), defaultGatewayURL),
+		"the gateway's `URL`, or $"+urlVariable+"; a key or token goes in $"+tokenVariable)
+	flags.StringVar(&r.caFile, "ca-file", "", "`FILE` of certificates to trust, in place of the system's")
+	flags.StringVar(&r.certFile, "cert-file", "", "`FILE` of a client certificate")
+	flags.StringVar(&r.keyFile, "key-file", "", "`FILE` of that certificate's key")
+	return r
+}
+
+func (r *remote) tls() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if r.caFile != "" {
+		pem, err := os.ReadFile(r.caFile)
+		if err != nil {
+			return nil, err
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no certificate in PEM form", r.caFile)
+		}
+	}
+	if r.certFile != "" || r.keyFile != "" {
+		cert, err := tls.LoadX509KeyPair(r.certFile, r.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--cert-file and --key-file: %w", err)
+		}
+		config.Certificates = []tls.Certificate{cert}
+	}
+	return config, nil
+}
+
+// client returns the SDK's connection to the gateway.
+func (r *remote) client() (*client.Client, error) {
+	var options client.Options
+	if strings.HasPrefix(r.url, "https:") {
+		var err error
+		if options.TLS, err = r.tls(); err != nil {
+			return nil, err
+		}
+	}
+	if token := os.Getenv(tokenVariable); token != "" {
+		options.Token = func(context.Context) (string, error) { return token, nil }
+	}
+	return client.New(r.url, options)
+}
+
+// unreachable adds the likeliest remedy to a failure to reach the gateway.
+func (r *remote) unreachable(err error) error {
+	return withRemedy(err, fmt.Sprintf("Is a gateway running at %s? Start one with `sluice dev`, or name yours with --url.", r.url))
+}
+
+// route joins the segments of a path. Dots are escaped too, since "." and ".."
+// are names like any other.
+func route(prefix string, segments ...string) string {
+	for _, s := range segments {
+		prefix += "/" + strings.ReplaceAll(url.PathEscape(s), ".", "%2E")
+	}
+	return prefix
+}
+
+func adminRoute(stream string, segments ...string) string {
+	return route(route("/v1/admin/streams", stream), segments...)
+}
+
+// open returns the body of a 200. arguments, if not nil, are sent as JSON.
+func (r *remote) open(ctx context.Context, method, path string, arguments any) (io.ReadCloser, error) {
+	if !strings.HasPrefix(r.url, "http://") && !strings.HasPrefix(r.url, "https://") {
+		return nil, fmt.Errorf("--url must begin with http:// or https://, as in %s", defaultGatewayURL)
+	}
+	var body bytes.Buffer
+	if arguments != nil {
+		if err := json.NewEncoder(&body).Encode(arguments); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(r.url, "/")+path, &body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if token := os.Getenv(tokenVariable); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.DisableKeepAlives = true
+	if transport.TLSClientConfig, err = r.tls(); err != nil {
+		return nil, err
+	}
+	// No redirect is followed, so the credential goes where it was sent.
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, r.unreachable(err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	return nil, r.refusal(response)
+}
+
+func (r *remote) refusal(response *http.Response) error {
+	var refusal struct{ Message string }
+	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&refusal) != nil || refusal.Message == "" {
+		return r.unreachable(fmt.Errorf("the answer was %s, and not a gateway's", response.Status))
+	}
+	err := errors.New(printable(refusal.Message))
+	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
+		return withRemedy(err, "Put a key that may do this in $"+tokenVariable+".")
+	}
+	return err
+}
+
+// call is open, decoding the answer.
+func (r *remote) call(ctx context.Context, method, path string, arguments, answer any) error {
+	body, err := r.open(ctx, method, path, arguments)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if err := json.NewDecoder(body).Decode(answer); err != nil {
+		return r.unreachable(fmt.Errorf("read the answer: %w", err))
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/spf13/cobra"
+)
+
+func init() { register(newStreamCommand) }
+
+func newStreamCommand() *cobra.Command {
+	cmd := group("stream", "Pause or resume a stream, or reset a producer")
+	gateway := addRemoteFlags(cmd)
+	cmd.AddCommand(
+		newHoldCommand(gateway, "pause", "Hold a stream's intake, its delivery or both"),
+		newHoldCommand(gateway, "resume", "Let a paused stream go on"),
+		newResetCommand(gateway),
+	)
+	return cmd
+}
+
+func newHoldCommand(gateway *remote, verb, short string) *cobra.Command {
+	var sides struct {
+		Intake   bool `json:"intake"`
+		Delivery bool `json:"delivery"`
+	}
+	cmd := &cobra.Command{
+		Use:   verb + " STREAM",
+		Short: short,
+		Long: short + ". With neither flag it acts on both sides.\n" +
+			"While intake is paused senders are told to retry, and while delivery is paused\n" +
+			"rows wait in the log. A pause outlasts a restart.",
+		Example: "  sluice stream " + verb + " payments --delivery",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var s streamStatus
+			if err := gateway.call(cmd.Context(), http.MethodPost, adminRoute(args[0], verb), sides, &s); err != nil {
+				return err
+			}
+			word := map[bool]string{true: "paused", false: "running"}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: intake %s, delivery %s, %s pending\n",
+				s.Name, word[s.IntakePaused], word[s.DeliveryPaused], plural(s.Rows.Pending, "row"))
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&sides.Intake, "intake", false, verb+" the taking of rows")
+	cmd.Flags().BoolVar(&sides.Delivery, "delivery", false, verb+" the sending of rows to Snowflake")
+	return cmd
+}
+
+func newResetCommand(gateway *remote) *cobra.Command {
+	return &cobra.Command{
+		Use:   "reset-producer STREAM PRODUCER",
+		Short: "Forget a producer's sequences",
+		Long: "Forget a producer, so that its sequences can start again. Its rows are not\n" +
+			"touched, and a batch that it sends again is stored again.",
+		Example: "  sluice stream reset-producer readings sensor-17",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := gateway.call(cmd.Context(), http.MethodDelete, adminRoute(args[0], "producers", args[1]), nil, new(struct{})); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: producer %s is forgotten\n", args[0], args[1])
+			return nil
+		},
+	}
+}
