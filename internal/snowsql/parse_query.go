@@ -243,6 +243,8 @@ func (p *parser) sourceTerm() Source {
 		return &QuerySource{pos, lateral, parenthesized(p, p.query), p.alias(), p.sample()}
 	case p.accept("TABLE"):
 		return &FuncSource{pos, lateral, parenthesized(p, p.tableFunction), p.alias()}
+	case p.is("ERROR_TABLE ("):
+		return &FuncSource{pos, lateral, p.tableFunction(), p.alias()}
 	case lateral:
 		return &FuncSource{pos, true, p.tableFunction(), p.alias()}
 	case p.is("VALUES"):

@@ -110,7 +110,11 @@ type Dynamic struct {
 	// Sources are the tables that the query read when it was last compiled, through any views.
 	Sources []Path `json:"sources,omitempty"`
 	// Built identifies the query and sources of the last refresh; a change rebuilds the table.
-	Built         string    `json:"built,omitempty"`
+	Built string `json:"built,omitempty"`
+	// Inputs identifies the rows that the last refresh read. It does not outlive the process.
+	Inputs string `json:"-"`
+	// Version rises whenever a refresh changes the rows.
+	Version       int64     `json:"version,omitempty"`
 	DataTimestamp time.Time `json:"data_timestamp,omitzero"`
 	LastAttempt   time.Time `json:"last_attempt,omitzero"`
 	Failures      int       `json:"failures,omitempty"`

@@ -18,6 +18,7 @@ type Code struct {
 // Errors found before a statement runs.
 var (
 	Unsupported       = Code{2, "0A000"}
+	StatementCount    = Code{8, "0A000"}
 	UnknownColumn     = Code{904, "42000"}
 	ArgumentCount     = Code{938, "22023"}
 	NotGrouped        = Code{979, "42601"}
@@ -34,9 +35,14 @@ var (
 	DuplicateColumn   = Code{2025, "42S21"}
 	Ambiguous         = Code{2028, "42601"}
 	Unbound           = Code{2049, "42601"}
+	BadTypeChange     = Code{2108, "22000"}
 	UnknownFunction   = Code{2140, "42601"}
 	WrongObjectType   = Code{2203, "42601"}
 	NotIncremental    = Code{2711, "0A000"}
+	BadDynamicQuery   = Code{2712, "0A000"}
+	BadLag            = Code{2714, "22023"}
+	NotInitialized    = Code{2741, "55000"}
+	BadPrivilege      = Code{3008, "42601"}
 	Privileges        = Code{3001, "42501"}
 	NoDatabase        = Code{90105, "22000"}
 	NoSchema          = Code{90106, "22000"}

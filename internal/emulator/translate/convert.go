@@ -130,7 +130,7 @@ func (t *translator) callback(c *sqlfunc.Call, args ...expr) expr {
 	c.Args, c.Zone = each(args, func(x expr) val.Type { return x.typ }), t.Zone
 	if sqlfunc.Lookup(c.Name).Volatile {
 		t.plan.Varies = true
-		return expr{sql: "call_volatile(" + strconv.Itoa(int(t.Calls.ID(c))) + ")::" + StorageType(c.Result), typ: c.Result}
+		return typed(VolatileCallback+"("+strconv.Itoa(int(t.Calls.ID(c)))+")", c.Result)
 	}
 	if !slices.ContainsFunc(args, func(x expr) bool { return !x.constant }) {
 		// An error waits for run time, since no row may ever reach this expression.

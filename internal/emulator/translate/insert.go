@@ -77,6 +77,13 @@ func (c Context) Default(column catalog.Column) (*Plan, error) {
 	})
 }
 
+// Backfill compiles the UPDATE that gives a new column its default in every row.
+func (c Context) Backfill(table *catalog.Object, column catalog.Column) (*Plan, error) {
+	return c.compile(func(t *translator) string {
+		return "UPDATE " + TableName(table) + " SET " + ColumnName(column) + " = " + t.assign(t.defaultOf(column), column).sql
+	})
+}
+
 // fullRow returns a value for each stored column: the one given, or the default.
 func (t *translator) fullRow(at snowsql.Node, table *catalog.Object, columns []catalog.Column, given []expr) []expr {
 	if len(given) != len(columns) {
@@ -103,8 +110,8 @@ func (t *translator) orDefault(list []snowsql.Expr, columns []catalog.Column, co
 	return xs
 }
 
-// Insert compiles an INSERT, its VALUES once for each row of binds. Emptying the
-// table first, for OVERWRITE, is left to the caller, for which SQL is only the query.
+// Insert compiles a query for the rows that an INSERT adds, as the stored columns
+// of its Target. The statement is repeated for each row of binds.
 func (c Context) Insert(stmt *snowsql.Insert, binds [][]val.Typed) (*Plan, error) {
 	return c.compile(func(t *translator) string {
 		table := t.target(stmt.Table, "INSERT")

@@ -57,6 +57,9 @@ func Callback(result val.Type) string {
 	return "call_" + strings.ToLower(StorageType(result))
 }
 
+// VolatileCallback is Callback for a call that DuckDB must make anew for each row. It returns text.
+const VolatileCallback = "call_volatile"
+
 // TableName is a table's name in DuckDB.
 func TableName(o *catalog.Object) string { return "t" + strconv.FormatInt(o.ID, 10) }
 

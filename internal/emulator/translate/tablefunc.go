@@ -115,7 +115,7 @@ func (s *scope) metadata(path catalog.Path, args map[string]val.Typed) relation 
 	if err != nil {
 		fail(err)
 	}
-	s.plan.Varies = true
+	s.plan.ReadsMetadata = true
 	return s.constantRows(columns, rows)
 }
 

@@ -44,6 +44,8 @@ type Plan struct {
 	Views []*catalog.Object
 	// Varies is set if the result can change while Sources do not.
 	Varies bool
+	// ReadsMetadata is set if it reads INFORMATION_SCHEMA.
+	ReadsMetadata bool
 
 	// Target is the table that DML changes.
 	Target *catalog.Object
@@ -110,6 +112,14 @@ func (c Context) Expressions(table *catalog.Object, list ...snowsql.Expr) (*Plan
 			t.plan.Columns = append(t.plan.Columns, val.Column{Type: x.typ})
 		}
 		return "SELECT " + selectList(xs) + " FROM " + from
+	})
+}
+
+// Filter compiles a query for the stored rows of a table that meet a condition.
+func (c Context) Filter(table *catalog.Object, condition snowsql.Expr) (*Plan, error) {
+	return c.compile(func(t *translator) string {
+		s := t.newScope(nil)
+		return "FROM " + s.addTable(table, snowsql.Alias{}) + " WHERE " + s.condition(condition)
 	})
 }
 
