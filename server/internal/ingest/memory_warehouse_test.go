@@ -1,0 +1,390 @@
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/emulator/store"
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/warehouse"
+)
+
+const (
+	sqlLatency = 7 * time.Millisecond
+	// memoryPageLetters is small, so that replays run over several pages.
+	memoryPageLetters = 5
+)
+
+var (
+	errUnreachable = fmt.Errorf("%w: connection refused", warehouse.ErrUnavailable)
+	errNoPrivilege = &warehouse.Error{Number: 3001, Message: "Insufficient privileges to operate on table"}
+)
+
+// A moment is just before or just after one statement takes effect.
+type moment struct {
+	statement string
+	after     bool
+}
+
+func (m moment) String() string {
+	if m.after {
+		return "after " + m.statement
+	}
+	return "before " + m.statement
+}
+
+func around(statements ...string) (moments []moment) {
+	for _, s := range statements {
+		moments = append(moments, moment{s, false}, moment{s, true})
+	}
+	return moments
+}
+
+var widenSteps = []string{"widen-add", "widen-copy", "widen-rename-old", "widen-rename-new"}
+
+// A memoryWarehouse is Snowflake's SQL over the tables that the emulator's
+// streaming core loads. Those have no types and lose no rows, so it keeps the
+// types, and the deletes and updates of letters, beside them.
+type memoryWarehouse struct {
+	tables *store.Memory
+
+	mu      sync.Mutex
+	columns map[store.Name][]schema.Column
+	swaps   map[columnKey]*swap
+	deleted map[rowKey]bool
+	labels  map[rowKey]LetterError
+	ran     map[string]int
+	faults  []string
+	hooks   map[moment]func() error
+}
+
+type columnKey struct {
+	table  store.Name
+	column string
+}
+
+type rowKey struct {
+	table store.Name
+	index int // among all rows ever inserted
+}
+
+// A swap is a widening that has begun.
+type swap struct {
+	copied  int // the table's rows at the latest copy
+	renamed bool
+}
+
+func newMemoryWarehouse(tables *store.Memory) *memoryWarehouse {
+	return &memoryWarehouse{
+		tables: tables, columns: map[store.Name][]schema.Column{}, swaps: map[columnKey]*swap{}, deleted: map[rowKey]bool{},
+		labels: map[rowKey]LetterError{}, ran: map[string]int{}, hooks: map[moment]func() error{},
+	}
+}
+
+// locked runs what an administrator does to the tables from outside.
+func (m *memoryWarehouse) locked(do func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	do()
+}
+
+// on has hook decide the outcome at a moment, from now on. Nil removes it.
+func (m *memoryWarehouse) on(at moment, hook func() error) { m.locked(func() { m.hooks[at] = hook }) }
+
+// once is like on, for the next such moment alone.
+func (m *memoryWarehouse) once(at moment, hook func() error) {
+	m.on(at, func() error {
+		m.hooks[at] = nil
+		return hook()
+	})
+}
+
+func (m *memoryWarehouse) times(statement string) (n int) {
+	m.locked(func() { n = m.ran[statement] })
+	return n
+}
+
+func (m *memoryWarehouse) misuses() (faults []string) {
+	m.locked(func() { faults = slices.Clone(m.faults) })
+	return faults
+}
+
+// replace makes a table anew. Like the methods below it, it needs mu.
+func (m *memoryWarehouse) replace(name store.Name, columns ...schema.Column) {
+	m.tables.CreateTable(name)
+	m.columns[name] = []schema.Column{}
+	m.add(name, columns...)
+}
+
+func (m *memoryWarehouse) drop(name store.Name) {
+	m.tables.DropTable(name)
+	delete(m.columns, name)
+}
+
+func (m *memoryWarehouse) add(name store.Name, columns ...schema.Column) {
+	for _, c := range columns {
+		if _, has := (schema.Table{Columns: m.columns[name]}).Column(c.Name); !has {
+			m.columns[name] = append(m.columns[name], c)
+			_ = m.tables.AddColumns(name, store.Column{Name: c.Name, NotNull: c.NotNull, Check: castTo(c.Type)})
+		}
+	}
+}
+
+func (m *memoryWarehouse) dropColumn(name store.Name, column string) {
+	m.columns[name] = slices.DeleteFunc(m.columns[name], func(c schema.Column) bool { return c.Name == column })
+	_ = m.tables.DropColumn(name, column)
+}
+
+// castTo refuses what a NUMBER column would refuse or round.
+func castTo(t schema.Type) func(json.RawMessage) error {
+	if t.Kind != schema.Number {
+		return nil
+	}
+	return func(value json.RawMessage) error {
+		text := strings.Trim(string(value), `"`)
+		whole, fraction, _ := strings.Cut(strings.TrimPrefix(text, "-"), ".")
+		if _, err := strconv.ParseFloat(text, 64); err != nil || len(whole) > t.Precision-t.Scale || len(strings.TrimRight(fraction, "0")) > t.Scale {
+			return errors.New("does not fit " + t.String())
+		}
+		return nil
+	}
+}
+
+// A letterRow is a row that a dead-letter table holds or once held.
+type letterRow struct {
+	LetterPiece
+	key     rowKey
+	deleted bool
+}
+
+func (m *memoryWarehouse) letterRows(name store.Name) (rows []letterRow) {
+	all := m.tables.EverInserted(name)
+	removed := len(all) - len(m.tables.Rows(name))
+	for i, row := range all {
+		r := letterRow{LetterPiece: parsePiece(row), key: rowKey{name, i}}
+		r.deleted = i < removed || m.deleted[r.key]
+		if label, ok := m.labels[r.key]; ok {
+			r.Column, r.Code, r.Message = label.Column, label.Code, label.Message
+		}
+		rows = append(rows, r)
+	}
+	return rows
+}
+
+// text returns a column's value without its JSON quoting. NULL is empty.
+func text(row store.Row, column string) string {
+	value := row.Values[column]
+	if strings.Contains(value, `\`) && json.Unmarshal([]byte(value), &value) == nil {
+		return value
+	}
+	return strings.Trim(value, `"`)
+}
+
+func number(row store.Row, column string) int {
+	n, _ := strconv.Atoi(text(row, column))
+	return n
+}
+
+func parsePiece(row store.Row) LetterPiece {
+	p := LetterPiece{
+		Letter: Letter{
+			ID: text(row, "ID"), Stream: text(row, "STREAM"), Producer: text(row, "PRODUCER"), Sequence: uint64(number(row, "SEQUENCE")),
+			Row: number(row, "SOURCE_ROW"), Column: text(row, "COLUMN_NAME"), Code: text(row, "CODE"), Message: text(row, "MESSAGE"), Format: text(row, "FORMAT"),
+		},
+		Shard: number(row, "SHARD"), Piece: number(row, "PIECE"), Pieces: number(row, "PIECES"), Context: text(row, "CONTEXT"),
+	}
+	p.ReceivedAt, _ = time.Parse(time.RFC3339Nano, text(row, "RECEIVED_AT"))
+	if _, ok := row.Values["ORIGINAL"]; ok {
+		p.Original = []byte(text(row, "ORIGINAL"))
+	} else if _, ok := row.Values["ORIGINAL_BINARY"]; ok {
+		p.Original, _ = base64.StdEncoding.DecodeString(text(row, "ORIGINAL_BINARY"))
+	}
+	return p
+}
+
+// matching returns the rows that a query picks, by id and piece.
+func (m *memoryWarehouse) matching(q LetterQuery) []letterRow {
+	f := q.Filter
+	rows := slices.DeleteFunc(m.letterRows(store.Name(q.Table)), func(r letterRow) bool {
+		return r.deleted || r.Stream != q.Stream || r.ID <= q.After || q.Shards > 1 && r.Shard%q.Shards != q.Shard ||
+			f.ID != "" && r.ID != f.ID || f.Code != "" && r.Code != f.Code || f.Column != "" && !strings.EqualFold(r.Column, f.Column)
+	})
+	slices.SortStableFunc(rows, func(a, b letterRow) int { return cmp.Or(strings.Compare(a.ID, b.ID), a.Piece-b.Piece) })
+	return rows
+}
+
+// An sqlSession is the Warehouse of one life.
+type sqlSession struct {
+	*memoryWarehouse
+	link link
+}
+
+// exec runs one statement on a table, which must exist unless it is being made.
+func (s sqlSession) exec(ctx context.Context, statement string, table schema.Name, do func(store.Name)) error {
+	if !sleep(ctx, sqlLatency) {
+		return ctx.Err()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pass := func(after bool) error {
+		if hook := s.hooks[moment{statement, after}]; hook != nil && !s.link.broken() {
+			if err := hook(); err != nil {
+				return err
+			}
+		}
+		if s.link.broken() {
+			return errUnreachable
+		}
+		return nil
+	}
+	if err := pass(false); err != nil {
+		return err
+	}
+	if _, exists := s.columns[store.Name(table)]; !exists && statement != "create" {
+		return fmt.Errorf("table %s %w", table, warehouse.ErrNotFound)
+	}
+	do(store.Name(table))
+	s.ran[statement]++
+	return pass(true)
+}
+
+func (s sqlSession) Describe(ctx context.Context, table schema.Name) (t schema.Table, err error) {
+	err = s.exec(ctx, "describe", table, func(name store.Name) { t = schema.Table{Name: table, Columns: slices.Clone(s.columns[name])} })
+	if err != nil {
+		return schema.Table{}, err
+	}
+	return t, nil
+}
+
+func (s sqlSession) CreateTable(ctx context.Context, table schema.Table, _ []string) error {
+	return s.exec(ctx, "create", table.Name, func(name store.Name) {
+		if _, exists := s.columns[name]; !exists {
+			s.replace(name, table.Columns...)
+		}
+	})
+}
+
+func (s sqlSession) AddColumns(ctx context.Context, table schema.Name, columns []schema.Column) error {
+	return s.exec(ctx, "add", table, func(name store.Name) {
+		for _, c := range columns {
+			if sw := s.swaps[columnKey{name, c.Name}]; sw != nil && sw.renamed {
+				s.faults = append(s.faults, "column "+c.Name+" was added anew in the middle of its swap")
+			}
+		}
+		s.add(name, columns...)
+	})
+}
+
+// Widen takes the steps of the real one, choosing each from the table as it is.
+func (s sqlSession) Widen(ctx context.Context, table schema.Name, to schema.Column) error {
+	key := columnKey{store.Name(table), to.Name}
+	var sw *swap
+	var current schema.Column
+	err := s.exec(ctx, "describe", table, func(name store.Name) {
+		sw = s.swaps[key]
+		current, _ = schema.Table{Columns: s.columns[name]}.Column(to.Name)
+	})
+	if err != nil || current == to {
+		return err
+	}
+	next := 0
+	if sw != nil {
+		if next = 1; sw.renamed {
+			next = 3
+		}
+	}
+	steps := []func(store.Name){
+		func(store.Name) { s.swaps[key] = &swap{} },
+		func(name store.Name) { s.swaps[key].copied = len(s.tables.EverInserted(name)) },
+		func(name store.Name) {
+			s.swaps[key].renamed = true
+			s.dropColumn(name, to.Name)
+		},
+		func(name store.Name) {
+			if len(s.tables.EverInserted(name)) != s.swaps[key].copied {
+				s.faults = append(s.faults, "rows landed between the copy and the swap of column "+to.Name)
+			}
+			s.add(name, to)
+			delete(s.swaps, key)
+		},
+	}
+	for ; next < len(steps) && err == nil; next++ {
+		err = s.exec(ctx, widenSteps[next], table, steps[next])
+	}
+	return err
+}
+
+func (s sqlSession) CreatePipe(ctx context.Context, pipe, table schema.Name, _ bool) error {
+	return s.exec(ctx, "create-pipe", table, func(name store.Name) {
+		if _, err := s.tables.FindPipe(store.Name(pipe), role, false); err != nil {
+			_ = s.tables.CreatePipe(store.Name(pipe), name)
+		}
+	})
+}
+
+func (s sqlSession) RowIDs(ctx context.Context, table schema.Name, column, from, to string, yield func(string)) error {
+	return s.exec(ctx, "select", table, func(name store.Name) {
+		for _, row := range s.tables.Rows(name) {
+			if id := text(row, column); from <= id && id <= to {
+				yield(id)
+			}
+		}
+	})
+}
+
+func (s sqlSession) LetterGroups(ctx context.Context, q LetterQuery) (groups []LetterGroup, err error) {
+	err = s.exec(ctx, "select", q.Table, func(store.Name) {
+		for _, r := range s.matching(q) {
+			i := slices.IndexFunc(groups, func(g LetterGroup) bool { return g.Code == r.Code && g.Column == r.Column })
+			if i < 0 {
+				i, groups = len(groups), append(groups, LetterGroup{Code: r.Code, Column: r.Column, Message: r.Message})
+			}
+			if r.Piece == 1 {
+				groups[i].Count++
+			}
+		}
+	})
+	return groups, err
+}
+
+func (s sqlSession) LetterPage(ctx context.Context, q LetterQuery) (pieces []LetterPiece, err error) {
+	err = s.exec(ctx, "select", q.Table, func(store.Name) {
+		letters := 0
+		for i, r := range s.matching(q) {
+			if i == 0 || r.ID != pieces[i-1].ID {
+				if letters++; letters > memoryPageLetters {
+					return
+				}
+			}
+			pieces = append(pieces, r.LetterPiece)
+		}
+	})
+	return pieces, err
+}
+
+func (s sqlSession) changeLetters(ctx context.Context, statement string, q LetterQuery, ids []string, change func(rowKey)) error {
+	return s.exec(ctx, statement, q.Table, func(store.Name) {
+		for _, r := range s.matching(LetterQuery{Table: q.Table, Stream: q.Stream}) {
+			if slices.Contains(ids, r.ID) {
+				change(r.key)
+			}
+		}
+	})
+}
+
+func (s sqlSession) DeleteLetters(ctx context.Context, q LetterQuery, ids []string) error {
+	return s.changeLetters(ctx, "delete", q, ids, func(key rowKey) { s.deleted[key] = true })
+}
+
+func (s sqlSession) RelabelLetters(ctx context.Context, q LetterQuery, ids []string, reason LetterError) error {
+	return s.changeLetters(ctx, "update", q, ids, func(key rowKey) { s.labels[key] = reason })
+}

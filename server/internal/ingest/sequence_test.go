@@ -1,0 +1,275 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/shardlog/vfs"
+)
+
+func TestRepeatGetsTheFirstAnswerAlsoAfterCrashesAndTrims(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		b := numbered("p", 1, rowsOf(1, 2)+badRow)
+		w.equal("the first answer", w.send(b).Counts, Counts{Accepted: 2, Rejected: 1})
+		for _, between := range []func(){func() {}, w.crash, w.settle, func() { time.Sleep(time.Hour) }, w.crash} {
+			between()
+			w.equal("the repeat's answer", w.resend(b).Counts, Counts{Accepted: 2, Rejected: 1})
+		}
+		w.wantDelivered(1, 2)
+		w.wantRows(Rows{Received: 3, Committed: 2, DeadLettered: 1})
+	})
+}
+
+func TestSimultaneousRepeatsStoreOnce(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		var firsts atomic.Int32
+		var wg sync.WaitGroup
+		for i := range 20 {
+			wg.Go(func() {
+				r, err := w.try([]Batch{numbered("p", 1, rowsOf(1)), keyed("k", rowsOf(2))}[i%2])
+				if err != nil {
+					w.Error(err)
+				} else if !r.Duplicate {
+					firsts.Add(1)
+				}
+			})
+		}
+		wg.Wait()
+		w.equal("first answers", firsts.Load(), int32(2))
+		w.wantDeliveredInAnyOrder(1, 2)
+	})
+}
+
+func TestRepeatIsNotAnsweredBeforeTheFirstIsDurable(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(numbered("p", 1, rowsOf(1)))
+		w.settle()
+		w.fs.SetSyncDelay(time.Second)
+		ctx, cancel := context.WithTimeout(w.Context(), 100*time.Millisecond)
+		defer cancel()
+		_, err := w.gateway().Append(ctx, numbered("p", 2, rowsOf(2)))
+		w.equal("the first attempt", err, context.DeadlineExceeded)
+		w.life.Load().failAt(1, vfs.ErrCrashed)
+		w.refused(numbered("p", 2, rowsOf(2)), Unavailable, "log_failed")
+	})
+}
+
+func TestSequenceWithOtherRowsIsAConflict(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(numbered("p", 1, rowsOf(1)))
+		w.send(numbered("p", 7, rowsOf(7)))
+		w.equal("last sequence", *w.refused(numbered("p", 1, rowsOf(2)), Conflict, "sequence_conflict").LastSequence, uint64(7))
+		w.send(numbered("P", 1, rowsOf(3)))
+		w.wantDelivered(1, 7, 3)
+	})
+}
+
+func TestGapsAndDisorderAreStoredDownToTheFloor(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		var want []int
+		send := func(n int) {
+			w.send(numbered("p", n, rowsOf(n)))
+			want = append(want, n)
+		}
+		for n := 10 * Window; n >= 10; n -= 10 {
+			send(n)
+		}
+		w.resend(numbered("p", 10, rowsOf(10)))
+		send(25) // The window is full, so 10 is forgotten.
+		w.crash()
+		for _, n := range []int{10, 9} {
+			w.equal("last sequence", *w.refused(numbered("p", n, rowsOf(n)), Conflict, "sequence_too_old").LastSequence, uint64(10*Window))
+		}
+		send(11) // Above the floor, and at once the lowest.
+		w.refused(numbered("p", 11, rowsOf(11)), Conflict, "sequence_too_old")
+		w.resend(numbered("p", 20, rowsOf(20)))
+		w.resend(numbered("p", 25, rowsOf(25)))
+		w.wantDelivered(want...)
+	})
+}
+
+func TestAfterStoresOnlyOnTopOfTheLastSequence(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.equal("last sequence", *w.refused(numbered("p", 2, rowsOf(2)).after(1), Conflict, "sequence_gap").LastSequence, uint64(0))
+		w.send(numbered("p", 1, rowsOf(1)).after(0))
+		w.send(numbered("p", 5, rowsOf(5)).after(1))
+		w.equal("last sequence", *w.refused(numbered("p", 6, rowsOf(6)).after(1), Conflict, "sequence_gap").LastSequence, uint64(5))
+		w.resend(numbered("p", 1, rowsOf(1)).after(0))
+		w.wantDelivered(1, 5)
+	})
+}
+
+func TestRepeatIsRecognisedBeforeValidationAndAdmission(t *testing.T) {
+	inWorld(t, orders("on_bad_row: reject_batch"), func(w *world) {
+		w.send(numbered("p", 1, rowsOf(50)))
+		w.reload(orders("on_bad_row: reject_batch", "rules: {id: {max: 10}}"))
+		w.refused(numbered("p", 2, rowsOf(50)), Rejected, "bad_rows")
+		w.pause(Hold{Intake: true})
+		w.resend(numbered("p", 1, rowsOf(50)))
+	})
+}
+
+func TestKeyMakesRetriesSafeUntilItExpires(t *testing.T) {
+	inWorld(t, orders("shards: 3"), func(w *world) {
+		w.send(keyed("k", rowsOf(1)))
+		w.refused(keyed("k", rowsOf(2)), Conflict, "key_conflict")
+		time.Sleep(72*time.Hour - time.Minute)
+		w.crash()
+		w.resend(keyed("k", rowsOf(1)))
+		time.Sleep(2 * time.Minute)
+		w.send(keyed("k", rowsOf(2)))
+		w.resend(keyed("k", rowsOf(2)))
+		w.wantDelivered(1, 2)
+	})
+}
+
+func TestIdleProducerIsForgottenButNeverEarly(t *testing.T) {
+	inWorld(t, orders()+"limits: {producer_ttl: 2h}", func(w *world) {
+		w.send(numbered("idle", 1, rowsOf(1)))
+		file, err := w.gateway().Open(w.Context(), OpenRequest{Stream: "orders", Producer: "file", Permanent: true})
+		w.ok(err)
+		w.stored(file, 1, rowsOf(2))
+		time.Sleep(2*time.Hour - time.Minute)
+		w.crash()
+		connected := w.open("connected", 0)
+		w.stored(connected, 1, rowsOf(3))
+		w.resend(numbered("idle", 1, rowsOf(1)))
+		time.Sleep(5 * time.Hour)
+		w.crash()
+		for name, want := range map[string]uint64{"idle": 0, "file": 1, "connected": 1} {
+			w.equal("last sequence of "+name, w.producer(name).LastSequence, want)
+		}
+	})
+}
+
+func TestResetProducerStartsAgainAndKeepsItsRows(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.wantError(w.gateway().ResetProducer(w.Context(), "orders", "p"), NotFound, "unknown_producer")
+		sess := w.open("p", 0)
+		w.stored(sess, 9, rowsOf(9))
+		w.ok(w.gateway().ResetProducer(w.Context(), "orders", "p"))
+		w.wantError(sess.Err(), Conflict, "fenced")
+		w.crash()
+		w.send(numbered("p", 1, rowsOf(1)))
+		w.wantDelivered(9, 1)
+		w.equal("committed sequence", w.producer("p").CommittedSequence, uint64(1))
+	})
+}
+
+func TestProducerStatusFollowsDurabilityThenCommits(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		id := w.producer("p").LogID
+		w.send(numbered("p", 1, rowsOf(1)).withToken("a"))
+		w.settle()
+		w.pause(Hold{Delivery: true})
+		w.send(numbered("p", 2, rowsOf(2)).withToken("b"))
+		w.crash()
+		w.equal("while pending", w.producer("p"), ProducerStatus{2, "b", 1, "a", id})
+		w.resume(Hold{Delivery: true})
+		w.settle()
+		w.crash()
+		w.equal("once committed", w.producer("p"), ProducerStatus{2, "b", 2, "b", id})
+	})
+}
+
+func TestCommittedSequenceStaysBelowALateBatch(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(numbered("p", 1, rowsOf(1)))
+		w.send(numbered("p", 3, rowsOf(3)).withToken("c"))
+		w.settle()
+		w.equal("with nothing pending", w.producer("p").CommittedSequence, uint64(3))
+		w.pause(Hold{Delivery: true})
+		w.send(numbered("p", 2, rowsOf(2)).withToken("b"))
+		time.Sleep(time.Minute)
+		w.crash()
+		w.equal("with 2 pending", w.producer("p").CommittedSequence, uint64(1))
+		w.resume(Hold{Delivery: true})
+		w.settle()
+		status := w.producer("p")
+		w.equal("at the end", status, ProducerStatus{3, "c", 3, "c", status.LogID})
+	})
+}
+
+func TestCommittedSequenceKeepsUpWithAProducerThatIsAlwaysOutOfOrder(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		for n := 1; n < 600; n += 2 {
+			w.send(numbered("p", n+1, rowsOf(n+1)))
+			w.send(numbered("p", n, rowsOf(n)))
+			mark := int(w.producer("p").CommittedSequence)
+			if mark > len(w.ids("orders")) {
+				w.Fatalf("the mark is %d with %d rows in the table", mark, len(w.ids("orders")))
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		if mark := w.producer("p").CommittedSequence; mark < 450 {
+			w.Fatalf("the mark is %d with %d rows in the table", mark, len(w.ids("orders")))
+		}
+	})
+}
+
+func TestAwaitCommitAnswersOnlyOnceRowsAndLettersAreInTheirTables(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.equal("committed", w.gateway().AwaitCommit(w.Context(), w.send(plain(rowsOf(1)+badRow))), true)
+		w.equal("rows", w.ids("orders"), []int{1})
+		w.equal("letters", len(w.ids(letterTable)), 1)
+		w.away.Store(true)
+		w.equal("committed in an outage", w.gateway().AwaitCommit(w.Context(), w.send(numbered("p", 1, rowsOf(2)))), false)
+		w.equal("its repeat", w.gateway().AwaitCommit(w.Context(), w.resend(numbered("p", 1, rowsOf(2)))), false)
+	})
+}
+
+func TestBadLabelsAreRefused(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		for code, batches := range map[string][]Batch{
+			"invalid_stream":       {plain("").to(""), plain("").to("a/b"), plain("").to("*"), plain("").to(strings.Repeat("s", 129))},
+			"invalid_producer":     {numbered("", 1, ""), numbered("a b", 1, ""), numbered("a\x01", 1, ""), numbered(strings.Repeat("p", 257), 1, ""), plain("").after(0)},
+			"invalid_sequence":     {numbered("p", 0, ""), numbered("p", MaxSequence+1, "")},
+			"invalid_key":          {keyed(strings.Repeat("k", 257), "")},
+			"invalid_offset_token": {numbered("p", 1, "").withToken("\xff")},
+		} {
+			for _, b := range batches {
+				w.refused(b, Invalid, code)
+			}
+		}
+		w.refused(plain(rowsOf(1)).to("other"), NotFound, "unknown_stream")
+		w.send(numbered("Aa_.:@-9", MaxSequence, rowsOf(1)).to("ORDERS"))
+		w.wantDelivered(1)
+	})
+}
+
+func TestProducersKeepTheirOrderAsChannelsGrowAndShrink(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		const producers, rounds = 8, 150
+		for round := 1; round <= rounds; round++ {
+			if round == 10 || round == 20 {
+				w.surge("orders", int64(round)<<22)
+			}
+			for p := range producers {
+				w.send(numbered(fmt.Sprint("p", p), round, rowsOf(p*1000+round)))
+			}
+			time.Sleep(time.Duration(round) * 15 * time.Millisecond)
+		}
+		w.settle()
+		last, channelOf, moves := map[int]int{}, map[int]string{}, 0
+		for _, row := range w.tables.Rows(tableName("orders")) {
+			p, round := number(row, "ID")/1000, number(row, "ID")%1000
+			w.equal("the next round", round, last[p]+1)
+			if last[p] = round; round > 1 && channelOf[p] != row.Channel {
+				moves++
+			}
+			channelOf[p] = row.Channel
+		}
+		for p := range producers {
+			w.equal("rounds", last[p], rounds)
+			w.equal("the channel once it is quiet", channelOf[p], channelOf[0])
+		}
+		if moves < producers {
+			w.Fatalf("producers moved only %d times", moves)
+		}
+	})
+}

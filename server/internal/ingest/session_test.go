@@ -1,0 +1,158 @@
+package ingest
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func (w *world) tryOpen(producer string, generation uint64) (*Session, error) {
+	return w.gateway().Open(w.Context(), OpenRequest{Stream: "orders", Producer: producer, Generation: generation})
+}
+
+func (w *world) open(producer string, generation uint64) *Session {
+	w.Helper()
+	sess, err := w.tryOpen(producer, generation)
+	w.ok(err)
+	return sess
+}
+
+func (w *world) push(sess *Session, sequence int, data string) *Receipt {
+	return sess.Send(w.Context(), numbered("", sequence, data))
+}
+
+func (w *world) stored(sess *Session, sequence int, data string) Result {
+	w.Helper()
+	r, err := w.push(sess, sequence, data).Wait(w.Context())
+	w.ok(err)
+	return r
+}
+
+func (w *world) wantRefusal(r *Receipt, class Class, code string) {
+	w.Helper()
+	_, err := r.Wait(w.Context())
+	w.wantError(err, class, code)
+}
+
+// large pads rows to the size at which a session finishes them concurrently.
+func large(data string) string { return data + strings.Repeat(" ", concurrentFromBytes) }
+
+func TestFreshOpenFencesTheOlderSessionForGood(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		old := w.open("p", 0)
+		inFlight := w.push(old, 1, rowsOf(1))
+		next := w.open("p", 0)
+		w.equal("the older batch is durable", inFlight.Ready(), true)
+		w.equal("the resume point", next.Status.LastSequence, uint64(1))
+		<-old.Changed()
+		w.wantError(old.Err(), Conflict, "fenced")
+		w.wantRefusal(w.push(old, 2, rowsOf(99)), Conflict, "fenced")
+		w.wantError(old.Close(w.Context(), true), Conflict, "fenced")
+		w.crash()
+		_, err := w.tryOpen("p", old.Generation)
+		w.wantError(err, Conflict, "fenced")
+		w.stored(w.open("p", next.Generation), 2, rowsOf(2))
+		w.wantDelivered(1, 2)
+	})
+}
+
+func TestFenceCatchesABatchThatIsStillBeingFinished(t *testing.T) {
+	inWorld(t, orders("on_new_field: add"), func(w *world) {
+		old := w.open("p", 0)
+		slow := w.push(old, 1, large(`{"id":1,"extra":1}`))
+		w.equal("the resume point", w.open("p", 0).Status.LastSequence, uint64(0))
+		w.wantRefusal(slow, Conflict, "fenced")
+		w.wantDelivered()
+	})
+}
+
+func TestReconnectResumesAndOustsItsOwnOlderConnection(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		first := w.open("p", 0)
+		w.stored(first, 1, rowsOf(1))
+		second := w.open("p", first.Generation)
+		w.wantRefusal(w.push(first, 2, rowsOf(99)), Unavailable, "reconnected")
+		w.equal("the repeat", w.stored(second, 1, rowsOf(1)).Duplicate, true)
+		w.stored(second, 2, rowsOf(2))
+		w.ok(second.Close(w.Context(), true))
+		w.crash()
+		_, err := w.tryOpen("p", first.Generation)
+		w.wantError(err, Conflict, "producer_forgotten")
+		w.wantDelivered(1, 2)
+	})
+}
+
+func TestNothingIsStoredAfterARefusal(t *testing.T) {
+	for name, pad := range map[string]func(string) string{"small": strings.Clone, "large": large} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, orders("on_bad_row: reject_batch"), func(w *world) {
+				sess := w.open("p", 0)
+				good, bad := w.push(sess, 1, pad(rowsOf(1))), w.push(sess, 2, pad(badRow))
+				later := []*Receipt{w.push(sess, 3, pad(rowsOf(3))), w.push(sess, 4, rowsOf(4))}
+				_, err := good.Wait(w.Context())
+				w.ok(err)
+				w.wantRefusal(bad, Rejected, "bad_rows")
+				for _, r := range later {
+					w.wantRefusal(r, Unavailable, "earlier_batch_refused")
+				}
+				w.wantDelivered(1)
+			})
+		})
+	}
+}
+
+func TestLargeBatchesAreStoredInTheOrderSent(t *testing.T) {
+	for _, settings := range []string{"on_new_field: add", "on_new_field: add, dedupe: {key: [id]}"} {
+		inWorld(t, orders(settings), func(w *world) {
+			sess := w.open("p", 0)
+			var receipts []*Receipt
+			for n := 1; n <= Window; n++ {
+				// The first has to wait for a column, and some later ones are small.
+				b := numbered("", n, large(rowsOf(n))).after(uint64(n - 1))
+				if n == 1 {
+					b.Data = []byte(large(`{"id":1,"extra":true}`))
+				} else if n%7 == 0 {
+					b.Data = []byte(rowsOf(n))
+				}
+				receipts = append(receipts, sess.Send(w.Context(), b))
+			}
+			for _, r := range receipts {
+				_, err := r.Wait(w.Context())
+				w.ok(err)
+			}
+			w.wantDelivered(span(1, Window)...)
+		})
+	}
+}
+
+func TestSessionHearsOfCommits(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		sess := w.open("p", 0)
+		_, err := sess.Send(w.Context(), numbered("", 1, rowsOf(1)).withToken("a")).Wait(w.Context())
+		w.ok(err)
+		sess.Hurry()
+		<-sess.Changed()
+		sequence, token := sess.Committed()
+		w.equal("the mark", bookmark{sequence, token}, bookmark{1, "a"})
+		w.equal("the table", w.ids("orders"), []int{1})
+	})
+}
+
+func TestFailedLogEndsSessionsAndRecoversByItself(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		sess := w.open("p", 0)
+		w.stored(sess, 1, rowsOf(1))
+		w.settle()
+		time.Sleep(time.Hour)
+		w.life.Load().failAt(2, syscall.EIO)
+		w.wantRefusal(w.push(sess, 2, rowsOf(2)), Unavailable, "log_failed")
+		w.contains("the cause", w.awaitState("orders", StateFailed).Cause, "input/output error")
+		w.wantError(sess.Err(), Unavailable, "log_failed")
+		w.wantError(w.gateway().Ready(), Unavailable, "log_failed")
+		w.awaitState("orders", StateActive)
+		w.ok(w.gateway().Ready())
+		w.stored(w.open("p", sess.Generation), 2, rowsOf(2))
+		w.wantDelivered(1, 2)
+	})
+}
