@@ -22,18 +22,19 @@ func (g *Gateway) hold(ctx context.Context, stream string, h Hold, paused bool) 
 		return err
 	}
 	for _, s := range shards {
-		err := s.update(ctx, func() error {
+		err := s.insist(ctx, func(record func(*event) error) error {
 			m := s.state.Meta
 			if h.Intake {
 				m.Paused.Intake = paused
 			}
 			if h.Delivery {
 				m.Paused.Delivery = paused
-				for _, l := range s.allLanes() {
-					l.channel.Pause(paused)
-				}
 			}
-			return s.record(&event{Meta: &m})
+			err := record(&event{Meta: &m})
+			for _, l := range s.allLanes() {
+				l.channel.Pause(s.state.Meta.Paused.Delivery)
+			}
+			return err
 		})
 		if err != nil {
 			return err

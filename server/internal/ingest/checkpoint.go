@@ -3,6 +3,7 @@ package ingest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -19,16 +20,32 @@ type savepoint struct {
 	time            time.Time
 }
 
-// checkpoint saves the shard's state. unlogged, if not nil, is an event for
-// which the log had no space, and which the checkpoint makes durable instead.
-func (s *shard) checkpoint(ctx context.Context, sizeHint int, unlogged *event) (savepoint, error) {
+// insist makes an event durable even on a full volume, where a checkpoint
+// stands in for the record. It is for the events that delivery depends on, since
+// only delivery frees space. change runs under mu, once or twice, and passes its
+// event to record.
+func (s *shard) insist(ctx context.Context, change func(record func(*event) error) error) error {
+	err := s.update(ctx, func() error { return change(s.record) })
+	if errors.Is(err, errNoSpace) {
+		_, err = s.checkpoint(ctx, 0, func() {
+			_ = change(func(e *event) error { // Its only errors are ours.
+				s.apply(e, s.last)
+				return nil
+			})
+		})
+	}
+	return err
+}
+
+// checkpoint saves the shard's state. unlogged, if not nil, changes it first.
+func (s *shard) checkpoint(ctx context.Context, sizeHint int, unlogged func()) (savepoint, error) {
 	if err := s.saving.take(ctx); err != nil {
 		return savepoint{}, err
 	}
 	defer s.saving.release()
 	s.mu.Lock()
 	if unlogged != nil {
-		s.apply(unlogged, s.last)
+		unlogged()
 	}
 	state := s.state.encode(sizeHint)
 	point := savepoint{s.last, s.state.Cursor, len(state), s.written, time.Now()}

@@ -99,18 +99,13 @@ func channelName(stream, logID string, epoch int, lane string) string {
 }
 
 func (l *lane) save(ctx context.Context, mark channels.Mark) error {
-	s := l.shard
 	e := &event{Mark: &markEvent{Lane: l.index, Mark: mark}}
-	err := s.update(ctx, func() error {
+	return l.shard.insist(ctx, func(record func(*event) error) error {
 		if l.skip.through != 0 && mark.Committed >= l.skip.through {
 			e.Mark.Skipped, l.skip = l.skip.rows, skip{}
 		}
-		return s.record(e)
+		return record(e)
 	})
-	if errors.Is(err, errNoSpace) {
-		_, err = s.checkpoint(ctx, 0, e)
-	}
-	return err
 }
 
 // read yields the lane's chunks after a position.
@@ -238,6 +233,10 @@ func (l *lane) mustWait(h *placement) bool {
 // given up. It does nothing if there are none.
 func (l *lane) noteGap(after, last position) error {
 	if last <= after {
+		return nil
+	}
+	// Rows that were sent before they were lost may be in the table. The open will tell.
+	if now := l.channel.Status(); now.State == channels.Opening && after < now.Mark.Reserved {
 		return nil
 	}
 	s := l.shard

@@ -49,8 +49,37 @@ type producer struct {
 	// followed is its highest committed batch. While a lower one, which arrived
 	// late, is pending, the committed mark is safe instead.
 	followed, safe bookmark
-	late           uint64 // the lowest pending sequence that arrived late, or 0
-	lateOffset     offset // of the last batch that arrived late
+	late           []lateRun // rising in both fields
+}
+
+// A lateRun stands for pending batches that arrived after a higher one.
+type lateRun struct {
+	lowest  uint64 // of their sequences
+	through offset // of the last of them
+}
+
+// maxLateRuns bounds a producer's memory. With more than one, the committed
+// mark moves on even if some late batch is always pending.
+const maxLateRuns = 4
+
+func (p *producer) noteLate(sequence uint64, at offset) {
+	n := len(p.late)
+	for n > 0 && p.late[n-1].lowest >= sequence {
+		n--
+	}
+	if n == maxLateRuns {
+		p.late[n-1].through = at
+		return
+	}
+	p.late = append(p.late[:n], lateRun{sequence, at})
+}
+
+// ceiling returns the highest sequence that no pending late batch is below.
+func (p *producer) ceiling() uint64 {
+	if len(p.late) == 0 {
+		return MaxSequence
+	}
+	return p.late[0].lowest
 }
 
 func (p *producer) last() uint64 {
@@ -88,10 +117,7 @@ func (p *producer) classify(sequence, sum uint64) (verdict, remembered) {
 func (p *producer) store(h *batchHead, at offset) {
 	switch {
 	case h.sequence < p.last():
-		if p.late == 0 || h.sequence < p.late {
-			p.late = h.sequence
-		}
-		p.lateOffset = at
+		p.noteLate(h.sequence, at)
 	case h.offsetToken != "":
 		p.token = h.offsetToken
 	}
@@ -119,13 +145,11 @@ func (p *producer) commit(h *batchHead, at offset) {
 	if at < p.born {
 		return
 	}
-	if at >= p.lateOffset {
-		p.late = 0
-	}
+	p.late = slices.DeleteFunc(p.late, func(r lateRun) bool { return r.through <= at })
 	p.followed.raise(h)
-	if p.late == 0 {
+	if p.followed.sequence <= p.ceiling() {
 		p.safe = p.followed
-	} else if h.sequence <= p.late {
+	} else if h.sequence <= p.ceiling() {
 		p.safe.raise(h)
 	}
 }
@@ -145,14 +169,14 @@ func (p *producer) committed(cursor offset) bookmark {
 	if p == nil {
 		return bookmark{}
 	}
-	if p.late == 0 || p.safe.sequence <= p.late {
+	if p.safe.sequence <= p.ceiling() {
 		return p.safe
 	}
 	// A batch arrived below the mark, which has to step back. Only the highest
 	// batch's token is kept, so there is none to give meanwhile.
 	var mark bookmark
 	for _, r := range p.recent {
-		if r.number >= p.late || r.offset >= cursor {
+		if r.number >= p.ceiling() || r.offset >= cursor {
 			break
 		}
 		mark.sequence = r.number
@@ -177,8 +201,11 @@ func (p *producer) encode(e *encoder) {
 		e.uint(c.sequence)
 		e.string(c.token)
 	}
-	e.uint(p.late)
-	e.uint(uint64(p.lateOffset))
+	e.int(len(p.late))
+	for _, r := range p.late {
+		e.uint(r.lowest)
+		e.uint(uint64(r.through))
+	}
 }
 
 func decodeProducer(d *decoder) *producer {
@@ -191,7 +218,9 @@ func decodeProducer(d *decoder) *producer {
 	p.lane, p.position = d.int(), position(d.uint())
 	p.followed = bookmark{d.uint(), d.string()}
 	p.safe = bookmark{d.uint(), d.string()}
-	p.late, p.lateOffset = d.uint(), offset(d.uint())
+	for range d.length() {
+		p.late = append(p.late, lateRun{d.uint(), offset(d.uint())})
+	}
 	return p
 }
 

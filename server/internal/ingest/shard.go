@@ -176,6 +176,7 @@ func (s *shard) bind() error {
 			"go back to the earlier setting until nothing is pending, or use a new stream name", was, is)}
 	}
 	switch {
+	case m.Epoch == 0: // It is new, or a repair gave up what it was bound to.
 	case m.Table != want.Table && !s.state.delivered():
 		return refusal(m.Table, want.Table)
 	case m.Pipe != want.Pipe && slices.ContainsFunc(s.state.Lanes, inDoubt):
@@ -258,6 +259,9 @@ func (s *shard) write(head, body []byte) (offset, error) {
 	if s.starved = errors.Is(err, shardlog.ErrFull) && s.log.Err() == nil; s.starved {
 		s.moved.raise()
 		return 0, errNoSpace
+	}
+	if errors.Is(err, shardlog.ErrTooLarge) {
+		return 0, refuse(TooLarge, "finished_too_large", "once finished, the batch is too large for the gateway's log; split it")
 	}
 	if err != nil {
 		s.cancel(err)

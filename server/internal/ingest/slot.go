@@ -21,7 +21,7 @@ type slot struct {
 	stream *stream
 	index  int
 	shard  atomic.Pointer[shard]   // nil while it is down
-	outage atomic.Pointer[failure] // why it is down
+	outage atomic.Pointer[failure] // why it was last down
 }
 
 type failure struct {
@@ -52,7 +52,6 @@ func (sl *slot) open(ctx context.Context) error {
 		return err
 	}
 	sl.shard.Store(s)
-	sl.outage.Store(nil)
 	return nil
 }
 

@@ -71,11 +71,9 @@ func (t *track) done() position {
 func (t *track) rows() Rows {
 	var lostBelow, lostAbove uint64
 	for _, g := range t.Gaps {
-		if n := uint64(g.Last-g.First) + 1; g.Last <= t.Mark.Committed {
-			lostBelow += n
-		} else {
-			lostAbove += n
-		}
+		split := min(max(t.Mark.Committed, g.First-1), g.Last)
+		lostBelow += uint64(split - (g.First - 1))
+		lostAbove += uint64(g.Last - split)
 	}
 	passed := uint64(t.Mark.Committed) - lostBelow
 	skipped := min(t.Skipped, passed)
@@ -224,12 +222,14 @@ func (s *state) applyEvent(e *event, at offset) {
 }
 
 func (s *state) applyMeta(m meta) {
-	if m.Epoch != s.Meta.Epoch {
+	// With no epoch known, the log is new or a repair gave its checkpoint up. Any
+	// marks are then those of this binding.
+	if s.Meta.Epoch != 0 && m.Epoch != s.Meta.Epoch {
 		for _, t := range s.Lanes {
 			t.rebind()
 		}
 	}
-	if m.LetterEpoch != s.Meta.LetterEpoch {
+	if s.Meta.LetterEpoch != 0 && m.LetterEpoch != s.Meta.LetterEpoch {
 		s.Letters.rebind()
 	}
 	s.Meta = m

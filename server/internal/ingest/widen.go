@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ const (
 	// widenDrainTimeout is how long intake is held for the channels to commit.
 	widenDrainTimeout = 2 * time.Minute
 )
+
+var errUndrained = fmt.Errorf("wait for pending rows: %w", context.DeadlineExceeded)
 
 // Widening a column copies its values, so no row may land between the copy and
 // the swap. The steps, each safe to repeat after a crash:
@@ -159,9 +162,12 @@ func (w *widening) run(ctx context.Context) error {
 	if err := w.hold(ctx, w.columns); err != nil {
 		return err
 	}
-	if err := w.drain(ctx); err != nil {
+	switch err := w.drain(ctx); {
+	case errors.Is(err, errUndrained):
 		// Rows are pending, so no run has got beyond this step.
-		return errors.Join(fmt.Errorf("wait for pending rows: %w", err), w.hold(ctx, nil))
+		return errors.Join(err, w.hold(ctx, nil))
+	case err != nil:
+		return err
 	}
 	var refusal error
 	for _, c := range w.columns {
@@ -191,11 +197,11 @@ func (w *widening) hold(ctx context.Context, columns []schema.Column) error {
 }
 
 func (w *widening) drain(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, widenDrainTimeout)
+	waitCtx, cancel := context.WithTimeoutCause(ctx, widenDrainTimeout, errUndrained)
 	defer cancel()
 	for _, s := range w.shards {
-		if err := s.await(ctx, s.state.delivered); err != nil {
-			return err
+		if err := s.await(waitCtx, s.state.delivered); err != nil {
+			return cmp.Or(context.Cause(waitCtx), err)
 		}
 		// The marks that show it must survive a crash, or rows would be pending
 		// again in the middle of the swap.
