@@ -23,9 +23,9 @@ func TestRowsAreBatchedByCountSizeAndLinger(t *testing.T) {
 		must(t, p.Send(t.Context(), json.RawMessage(`{"b":"0123456789"}`)))
 		must(t, p.Send(t.Context(), json.RawMessage(`{"c":"0123456789"}`)))
 		c.expect(2, `{"b":"0123456789"}`+"\n")
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		c.expect(3)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		c.expect(3, `{"c":"0123456789"}`+"\n")
 	})
 }

@@ -44,7 +44,7 @@ func scripted(t *testing.T, o Options, test func(*testing.T, *script)) {
 		s := &script{t: t, calls: make(chan *scriptedCall, 100)}
 		listener, server := bufconn.Listen(1<<20), grpc.NewServer()
 		sluicev1.RegisterIngestServiceServer(server, s)
-		go server.Serve(listener)
+		go func() { _ = server.Serve(listener) }()
 		defer server.Stop()
 		var err error
 		s.client, err = dial("http://gateway.test", o, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {

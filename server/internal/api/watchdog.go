@@ -92,10 +92,10 @@ func (d *watchdog) sweep() {
 }
 
 func (t *transfer) judge(contended bool) error {
-	moved := time.Duration(t.moved.Swap(0))
-	t.lag = max(0, t.lag+sweepInterval-moved*time.Second/minBytesPerSecond)
+	moved := t.moved.Swap(0)
+	t.lag = max(0, t.lag+sweepInterval-time.Duration(moved)*(time.Second/minBytesPerSecond))
 	if contended && t.heldBytes > 0 {
-		earned := moved * (contendedFill / time.Duration(t.heldBytes))
+		earned := time.Duration(float64(moved) / float64(t.heldBytes) * float64(contendedFill))
 		t.contendedLag = max(0, t.contendedLag+sweepInterval-earned)
 	}
 	switch {
