@@ -1,0 +1,157 @@
+package ingest
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/emulator/store"
+)
+
+// A ledger is where every row ended, by its id.
+type ledger struct {
+	rows    map[string][]store.Row
+	letters map[string][]letterRow
+}
+
+// audit compares what the producers were told with the tables and the counts.
+func (s *simulation) audit() {
+	l := ledger{map[string][]store.Row{}, map[string][]letterRow{}}
+	for _, letter := range s.letterRows() {
+		var original struct{ ID string }
+		if err := json.Unmarshal(letter.Original, &original); err != nil {
+			s.violate("letter %s does not hold its original", letter.ID)
+		}
+		l.letters[original.ID] = append(l.letters[original.ID], letter)
+		if letter.Code == codeSchemaPending {
+			s.count("row kept for the schema", 1)
+		}
+	}
+	for _, table := range []string{"orders", "events", letterTable} {
+		if refused := s.tables.ErrorRows(tableName(table)); len(refused) > 0 {
+			s.violate("Snowflake refused a row of %s: %s", table, refused[0].Error)
+		}
+	}
+	for _, table := range []string{"orders", "events"} {
+		for _, row := range s.tables.Rows(tableName(table)) {
+			l.rows[text(row, "ID")] = append(l.rows[text(row, "ID")], row)
+			s.trace = append(s.trace, "table "+table+": "+text(row, "ID")+" through "+row.Channel)
+		}
+	}
+	s.auditCounts(s.auditRows(l))
+	s.auditOrder(l)
+	for _, fault := range s.misuses() {
+		s.violate("misuse: %s", fault)
+	}
+
+	for _, n := range s.snow.Stats().Faults {
+		s.count("Snowflake fault", n)
+	}
+	s.count("column added", s.sql.times("add"))
+	s.count("column widened", s.sql.times("widen-rename-new"))
+	s.count("disk error met", strings.Count(s.logged.String(), "input/output error"))
+	s.count("row in a table", len(l.rows))
+}
+
+// auditRows checks each row's fate, and returns the counts that those add up to.
+func (s *simulation) auditRows(l ledger) map[string]*Rows {
+	want := map[string]*Rows{"orders": {}, "mirror": {}, "events": {}}
+	audited := map[string]bool{}
+	for _, b := range s.batches {
+		stored := b.acked
+		for _, r := range b.rows {
+			stored = stored || len(l.rows[r.id])+len(l.letters[r.id]) > 0
+		}
+		if !b.acked {
+			s.count(map[bool]string{true: "batch unanswered and stored", false: "batch unanswered and absent"}[stored], 1)
+		}
+		for _, r := range b.rows {
+			if stored && !audited[r.id] {
+				audited[r.id] = true
+				s.auditRow(b.Stream, r, l, want[b.Stream])
+			}
+		}
+	}
+	for id := range l.rows {
+		if !audited[id] {
+			s.violate("row %q was never sent", id)
+		}
+	}
+	return want
+}
+
+func (s *simulation) auditRow(stream string, r simRow, l ledger, want *Rows) {
+	rows, letters := l.rows[r.id], l.letters[r.id]
+	want.Received++
+	switch {
+	case len(rows) > 1:
+		s.violate("row %s is doubled: %d times in its table", r.id, len(rows))
+	case len(letters) > 1 && stream != "events": // A row is refused before its key is looked at.
+		s.violate("row %s is doubled: %d dead letters", r.id, len(letters))
+	case r.bad && len(rows) > 0:
+		s.violate("bad row %s is in its table", r.id)
+	case r.bad && stream == "mirror":
+		want.Dropped++
+	case r.bad && len(letters) == 0, !r.bad && len(rows) == 0:
+		s.violate("row %s is lost", r.id)
+	case r.bad && letters[0].deleted:
+		want.Dropped++
+		s.count("letter purged", 1)
+	case r.bad:
+		want.DeadLettered++
+	default:
+		want.Committed++
+		for column, sent := range r.fields {
+			if got := text(rows[0], column); got != strings.Trim(sent, `"`) {
+				s.violate("row %s was sent with %s = %s, and holds %q", r.id, column, sent, got)
+			}
+		}
+		for _, letter := range letters {
+			if !letter.deleted {
+				s.violate("row %s is both in its table and a dead letter", r.id)
+			}
+		}
+	}
+}
+
+func (s *simulation) auditCounts(want map[string]*Rows) {
+	for _, status := range s.gateway().Streams(s.Context()) {
+		w := *want[status.Name]
+		if status.Name == "events" {
+			// How often an unanswered batch was counted again is the gateway's to know.
+			w.Deduplicated = status.Rows.Deduplicated
+			w.Received += w.Deduplicated
+			s.count("row deduplicated", int(w.Deduplicated))
+		}
+		if status.Rows != w {
+			s.violate("%s counts %+v, and the tables show %+v", status.Name, status.Rows, w)
+		}
+		if status.State != StateActive {
+			s.violate("%s ended %s: %s", status.Name, status.State, status.Cause)
+		}
+	}
+}
+
+// auditOrder follows each named producer through the table. A replayed row has
+// left its place.
+func (s *simulation) auditOrder(l ledger) {
+	ordered := map[string]bool{}
+	for _, b := range s.batches {
+		ordered[b.sender] = b.Producer != ""
+	}
+	previous := map[string]store.Row{}
+	for _, row := range s.tables.Rows(tableName("orders")) {
+		id := text(row, "ID")
+		sender, _, _ := strings.Cut(id, "/")
+		if !ordered[sender] || len(l.letters[id]) > 0 {
+			continue
+		}
+		if before, ok := previous[sender]; ok && text(before, "ID") > id {
+			s.violate("row %s came after %s", id, text(before, "ID"))
+		} else if ok && before.Channel != row.Channel {
+			s.count("producer changed channel", 1)
+		}
+		previous[sender] = row
+	}
+	s.trace = append(s.trace, fmt.Sprint("statements: ", s.sql.ran))
+}

@@ -1,0 +1,230 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/emulator/streaming"
+)
+
+// The simulation sets producers, an operator and every kind of fault on one
+// gateway, lets it recover, and audits the tables. docs/testing.md explains it.
+
+const defaultSeeds = 200
+
+func TestSimulation(t *testing.T) {
+	first, count := uint64(1), setting(t, "SLUICE_SIM_SEEDS", defaultSeeds)
+	if seed := setting(t, "SLUICE_SIM_SEED", 0); seed != 0 {
+		first, count = seed, setting(t, "SLUICE_SIM_SEEDS", 1)
+	}
+	happened, failures := map[string]int{}, 0
+	for seed := first; seed < first+count && failures < 10; seed++ {
+		o := simulate(t, seed, nil)
+		for what, n := range o.happened {
+			happened[what] += n
+		}
+		if len(o.violations) > 0 {
+			failures++
+			t.Errorf("SLUICE_SIM_SEED=%d:\n%s", seed, strings.Join(o.violations[:min(5, len(o.violations))], "\n"))
+		}
+		if count == 1 {
+			t.Log("\n" + strings.Join(o.trace, "\n") + "\n" + o.log)
+		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(happened)) {
+		t.Logf("%9d %s", happened[what], what)
+	}
+	for _, what := range mustHappen {
+		if count >= defaultSeeds && happened[what] == 0 {
+			t.Errorf("the simulation never got to: %s", what)
+		}
+	}
+}
+
+// mustHappen keeps the simulation from passing by missing its subject.
+var mustHappen = []string{
+	"power cut", "process killed", "death during recovery", "disk error met", "full volume met", "outage", "Snowflake fault",
+	"repeat answered", "session reconnected", "batch unanswered and stored", "batch unanswered and absent",
+	"column added", "column widened", "death in a widening", "row kept for the schema", "row deduplicated",
+	"letter replayed", "letter purged", "death around a delete", "producer changed channel", "commit awaited",
+}
+
+// TestSimulationRepeatsItself measures how well a seed fixes a run. Go orders
+// goroutines that wake at one instant at random, so it is a share and not all.
+func TestSimulationRepeatsItself(t *testing.T) {
+	seeds, same := setting(t, "SLUICE_SIM_PAIRS", 10), uint64(0)
+	for seed := uint64(1); seed <= seeds; seed++ {
+		a, b := simulate(t, seed, nil).trace, simulate(t, seed, nil).trace
+		if slices.Equal(a, b) {
+			same++
+			continue
+		}
+		i := 0
+		for i < min(len(a), len(b))-1 && a[i] == b[i] {
+			i++
+		}
+		t.Logf("seed %d parts at line %d:\n%s\n%s", seed, i, a[i], b[i])
+	}
+	t.Logf("%d of %d seeds gave the same trace twice", same, seeds)
+	if same == 0 {
+		t.Error("no seed gave the same trace twice")
+	}
+}
+
+func setting(t *testing.T, name string, otherwise uint64) uint64 {
+	text := os.Getenv(name)
+	if text == "" {
+		return otherwise
+	}
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("%s must be a whole number: %v", name, err)
+	}
+	return n
+}
+
+// An outcome is what one run showed.
+type outcome struct {
+	violations []string
+	// trace has every fault and every answer with its time, and then the tables.
+	trace    []string
+	happened map[string]int
+	log      string
+}
+
+// A simulation is one run.
+type simulation struct {
+	*world
+	start, end time.Time
+	// shape is the part of the configuration that the seed chooses.
+	shape struct {
+		shards int
+		mirror bool
+	}
+	// beforeSend is for taking a precaution out.
+	beforeSend func(Batch)
+
+	mu      sync.Mutex
+	batches []*simBatch
+	outcome
+}
+
+// simulate runs a seed. sabotage, if set, breaks the gateway first.
+func simulate(t *testing.T, seed uint64, sabotage func(*simulation)) (o outcome) {
+	// With one thread, goroutines run in the order in which they were woken.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		s := &simulation{world: newWorld(t, seed), start: time.Now(), beforeSend: func(Batch) {}}
+		s.happened = map[string]int{}
+		defer s.snow.Close()
+		defer s.shutDown()
+		if sabotage != nil {
+			sabotage(s)
+		}
+		s.run()
+		s.log = s.logged.String()
+		o = s.outcome
+	})
+	return o
+}
+
+// configuration has a rule that refuses some rows until it is lifted.
+func (s *simulation) configuration(strict bool) string {
+	const columns = `create: true, on_new_field: add, columns: {id: VARCHAR NOT NULL, qty: "NUMBER(5,0)", amount: "NUMBER(5,0)"}`
+	rules := ""
+	if strict {
+		rules = ", rules: {qty: {max: 100}}"
+	}
+	yaml := fmt.Sprintf("streams:\n  orders: {table: ORDERS, %s, widen: true, shards: %d%s}\n", columns, s.shape.shards, rules)
+	if s.shape.mirror {
+		yaml += fmt.Sprintf("  mirror: {table: ORDERS, %s, widen: true, on_bad_row: drop}\n", columns)
+	}
+	return yaml + fmt.Sprintf("  events: {%s, dedupe: {key: [id]}}\n", columns)
+}
+
+func (s *simulation) run() {
+	a := s.actor("setup")
+	s.shape.shards, s.shape.mirror = 1+a.IntN(2), a.chance(0.4)
+	s.end = s.start.Add(a.between(40*time.Second, 150*time.Second))
+	s.fs.SetSyncDelay(a.between(100*time.Microsecond, 30*time.Millisecond))
+	s.configure(s.configuration(true))
+	lifted := s.load(s.configuration(false))
+	stopChaos := s.snow.Inject(streaming.Chaos(s.seed, []streaming.Severity{streaming.Mild, streaming.Harsh}[a.IntN(2)])...)
+	s.boot()
+
+	done := make(chan struct{})
+	var background, actors sync.WaitGroup
+	background.Go(func() { s.actor("supervisor").supervise(done) })
+	background.Go(func() { s.actor("observer").observe(done) })
+	// Producers go on retrying after the faults have ended, but not for ever.
+	ctx, cancel := context.WithDeadline(s.Context(), s.end.Add(time.Hour))
+	defer cancel()
+	s.startProducers(ctx, &actors)
+	actors.Go(func() { s.actor("operator").operate(ctx, lifted) })
+	s.actor("nemesis").harass()
+	actors.Wait()
+	stopChaos()
+	s.disarm()
+	time.Sleep(time.Minute)
+
+	s.conclude(lifted)
+	close(done)
+	background.Wait()
+	slices.Sort(s.trace)
+	s.audit()
+}
+
+// An actor is one goroutine of a simulation. It has random numbers of its own,
+// so that what it draws does not depend on when the others run.
+type actor struct {
+	*simulation
+	*rand.Rand
+	name string
+}
+
+func (s *simulation) actor(name string) *actor {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(name))
+	return &actor{s, rand.New(rand.NewPCG(s.seed, h.Sum64())), name}
+}
+
+func (a *actor) chance(p float64) bool { return a.Float64() < p }
+
+// between is exact to the nanosecond, so that actors never wake together.
+func (a *actor) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(a.Int64N(int64(most-least)))
+}
+
+func (a *actor) rest(most time.Duration) { time.Sleep(a.between(time.Millisecond, most)) }
+
+func (a *actor) note(format string, args ...any) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.trace = append(a.trace, fmt.Sprintf("%014.9f %s: ", time.Since(a.start).Seconds(), a.name)+fmt.Sprintf(format, args...))
+}
+
+func (s *simulation) running() bool { return time.Now().Before(s.end) }
+
+func (s *simulation) count(what string, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.happened[what] += n
+}
+
+func (s *simulation) violate(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.violations = append(s.violations, fmt.Sprintf(format, args...))
+}
