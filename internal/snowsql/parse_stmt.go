@@ -16,6 +16,8 @@ func (p *parser) statement() Statement {
 		return p.create()
 	case "ALTER":
 		return p.alter()
+	case "COMMENT":
+		return p.comment()
 	case "DROP":
 		return p.drop()
 	case "GRANT", "REVOKE":
@@ -49,6 +51,32 @@ func (p *parser) statement() Statement {
 	}
 	p.expected("a statement that Sluice knows")
 	return nil
+}
+
+// comment reads COMMENT ON as the ALTER that means the same.
+func (p *parser) comment() *Alter {
+	a := &Alter{Pos: p.next().Pos, Kind: KindTable, Action: ActionSet, IfExists: p.accept("IF EXISTS")}
+	p.expect("ON")
+	onColumn := p.accept("COLUMN")
+	if !onColumn {
+		a.Kind = p.kind()
+	}
+	if a.Name = p.plainName(); onColumn && p.accept(".") {
+		a.Name.Parts = append(a.Name.Parts, p.ident())
+	}
+	p.expect("IS")
+	pos, text := p.pos(), p.str()
+	if !onColumn {
+		a.Properties = Properties{{pos, "COMMENT", &Value{Pos: pos, Text: text}}}
+		return a
+	}
+	last := len(a.Name.Parts) - 1
+	if last == 0 {
+		p.failAt(a.Name, "expected a column with its table, such as t.c")
+	}
+	a.Action, a.Changes = ActionAlterColumns, []*ColumnChange{{Pos: pos, Name: a.Name.Parts[last], Op: "COMMENT", Comment: text}}
+	a.Name.Parts = a.Name.Parts[:last]
+	return a
 }
 
 // acceptKind reads a kind of object if one is next; suffix S asks for a plural.

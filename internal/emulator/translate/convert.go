@@ -139,5 +139,11 @@ func (t *translator) callback(c *sqlfunc.Call, args ...expr) expr {
 		}
 	}
 	list := append([]string{strconv.Itoa(int(t.Calls.ID(c)))}, sqlOf(args)...)
+	// DuckDB assumes that a callback cannot fail, and runs one that has a single
+	// varying argument over a compressed column's whole dictionary, values that the
+	// query has filtered out included. A second varying argument, ignored, stops that.
+	if i := slices.IndexFunc(args, func(x expr) bool { return !x.constant }); i >= 0 && !strings.HasPrefix(args[i].sql, callbackPrefix) {
+		list = append(list, "hash("+args[i].sql+")")
+	}
 	return expr{sql: Callback(c.Result) + "(" + commas(list) + ")", typ: c.Result}
 }

@@ -52,13 +52,15 @@ func StorageType(t val.Type) string {
 // this result type. Its arguments are the call's ID, then the call's own.
 func Callback(result val.Type) string {
 	if result.Kind == val.Number {
-		return "call_decimal_" + strconv.Itoa(result.Scale)
+		return callbackPrefix + "decimal_" + strconv.Itoa(result.Scale)
 	}
-	return "call_" + strings.ToLower(StorageType(result))
+	return callbackPrefix + strings.ToLower(StorageType(result))
 }
 
 // VolatileCallback is Callback for a call that DuckDB must make anew for each row. It returns text.
-const VolatileCallback = "call_volatile"
+const VolatileCallback = callbackPrefix + "volatile"
+
+const callbackPrefix = "call_"
 
 // TableName is a table's name in DuckDB.
 func TableName(o *catalog.Object) string { return "t" + strconv.FormatInt(o.ID, 10) }
