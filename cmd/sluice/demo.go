@@ -54,7 +54,7 @@ func feedPayments(ctx context.Context, url string, ready func()) error {
 	if err != nil {
 		return err
 	}
-	defer producer.Close(ctx) //nolint:errcheck // The feed ends only by failing or being stopped.
+	defer producer.Close(ctx)
 
 	payments := sample.Payments.New(rand.Uint64()) // New ids at each run, as the table lasts.
 	ticker := time.NewTicker(time.Second / demoBatchesPerSecond)

@@ -99,7 +99,7 @@ func parseFile(file, text string) (*node, error) {
 			return nil, err
 		case n.isEmpty():
 		case n.kind != mapping:
-			return nil, fmt.Errorf("%s: the file must hold sections such as snowflake: and streams:", n.pos)
+			return nil, fmt.Errorf("%s: the file must hold sections, such as snowflake and streams", n.pos)
 		case len(root.children) > 0:
 			return nil, fmt.Errorf("%s: a second YAML document begins: remove the ---, or use two files", n.pos)
 		default:
@@ -114,7 +114,7 @@ func (p *parser) convert(y *yaml.Node, depth int) (*node, error) {
 		return nil, fmt.Errorf("%s: too large or too deeply nested: look for an alias that contains itself", n.pos)
 	}
 	if y.Style&yaml.TaggedStyle != 0 && y.Tag != "!!str" {
-		return nil, fmt.Errorf("%s: YAML tags such as %s are not supported: quote a value that begins with !", n.pos, y.Tag)
+		return nil, fmt.Errorf("%s: YAML tags such as %s are not supported: quote the value", n.pos, y.Tag)
 	}
 	switch {
 	case y.Kind == yaml.AliasNode:

@@ -23,8 +23,8 @@ var rooms = []string{
 	"channels",
 	"internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
-	"internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"internal/sample",
+	"internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"client", "proto",
 }
 
