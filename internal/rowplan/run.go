@@ -106,7 +106,7 @@ func (r *Runner) walk() (err error) {
 			r.number = r.batch.Origin.Row
 		}
 		if row.Fault != nil {
-			err = r.refuse(row.Fault, 0)
+			err = r.refuseUnread(*row.Fault)
 		} else {
 			err = r.input(row)
 		}
@@ -169,6 +169,18 @@ func (r *Runner) flush(end int) error {
 	err := r.out.Chunk(r.lines[:end:end], r.waiting)
 	r.lines, r.waiting = r.lines[:copy(r.lines, r.lines[end:])], 0
 	return err
+}
+
+// refuseUnread refuses a row that the decoder could not read. Like any other refusal it names the column,
+// if the field at fault leads straight to one.
+func (r *Runner) refuseUnread(fault format.Fault) error {
+	if fault.Field != "" && r.plan.program == nil {
+		var scratch []byte
+		if i := r.plan.find([]byte(fault.Field), &scratch); i >= 0 {
+			fault.Field = r.plan.columns[i].Name
+		}
+	}
+	return r.refuse(&fault, 0)
 }
 
 func (r *Runner) refuse(fault *format.Fault, part int) error {
