@@ -78,6 +78,14 @@ streams:
 	equal(t, "audit", g.SQL("SELECT id, auditor FROM audit.raw.orders"), DecodeRows(t, `{"ID":1,"AUDITOR":"a"}`))
 }
 
+func TestATableIsFoundAsSoonAsItIsMade(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "streams: {late: {}}")
+	equal(t, "status without the table", must(g.TryPost(t.Context(), "late", `{"id":1}`)).Status, http.StatusNotFound)
+	g.SQL("CREATE TABLE late (id INT)")
+	equal(t, "accepted", g.Post("late", `{"id":1}`).Accepted, 1)
+}
+
 func TestDevIgnoresTheConfiguredAccount(t *testing.T) {
 	t.Parallel()
 	g := StartDev(t, `snowflake: {account: "${NO_SUCH_VARIABLE}", url: "http://127.0.0.1:1", token_file: missing, ca_file: missing}`)

@@ -165,6 +165,14 @@ func (st *stream) currentLayout(ctx context.Context) (*layout, error) {
 	if l != nil && l.plan != nil {
 		return l, nil
 	}
+	// "Not found" is final for a producer, so it is never answered from memory:
+	// the table may have been made a moment ago.
+	st.mu.Lock()
+	last := st.lookFailed
+	st.mu.Unlock()
+	if errors.Is(last.current(), warehouse.ErrNotFound) {
+		sleep(ctx, time.Until(last.until))
+	}
 	// The first statement also pays for the login.
 	patience := 2 * st.gateway.config().Limits.SchemaWait
 	err := st.shareJob(ctx, &st.lookFailed, patience, st.look)
@@ -225,8 +233,8 @@ func (st *stream) alter(ctx context.Context, failed *setback, change func(contex
 		*failed = newSetback(err)
 	}
 	if errors.Is(err, warehouse.ErrNotFound) {
-		// Whoever reads that refusal is about to make the table.
-		failed.until = time.Now().Add(recheckPause)
+		// Batches wait this out, and whoever reads the refusal is about to make the table.
+		failed.until = time.Now().Add(recheckPause / 4)
 	}
 	return err
 }
