@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/rowplan"
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/warehouse"
@@ -295,33 +294,12 @@ func (s *settings) lacking(table schema.Table) []schema.Column {
 	if !s.Create {
 		return nil
 	}
-	return absent(s.columns, table)
-}
-
-func absent(columns []schema.Column, from schema.Table) []schema.Column {
-	return slices.DeleteFunc(slices.Clone(columns), func(c schema.Column) bool {
-		return slices.ContainsFunc(from.Columns, func(have schema.Column) bool {
-			name, err := schema.ColumnName(have.Name)
-			return have.Name == c.Name || err == nil && name == c.Name
-		})
-	})
-}
-
-// NewTable returns the table that Sluice makes for a stream, given its columns.
-func NewTable(name schema.Name, columns []schema.Column, c config.Stream) schema.Table {
-	var own []schema.Column
-	if c.IngestedAt {
-		own = append(own, schema.Column{Name: schema.IngestedAt, Type: schema.Of(schema.TimestampLTZ)})
-	}
-	if c.RowID {
-		own = append(own, schema.Column{Name: schema.RowID, Type: schema.Of(schema.Text)})
-	}
-	return schema.Table{Name: name, Columns: slices.Concat(columns, absent(own, schema.Table{Columns: columns}))}
+	return table.Lacks(s.columns)
 }
 
 func (st *stream) create(ctx context.Context, columns []schema.Column) error {
 	s := st.settings()
-	table := NewTable(st.binding.Table, columns, s.Stream)
+	table := s.NewTable(st.binding.Table, columns)
 	if len(table.Columns) == 0 {
 		return errors.New("no row so far has a value from which to make a column; declare columns")
 	}
@@ -344,7 +322,7 @@ func (st *stream) add(ctx context.Context, columns []schema.Column) error {
 	}
 	// Whoever added them, finding them there is success.
 	table, describeErr := st.describe(ctx)
-	switch left := absent(columns, table); {
+	switch left := table.Lacks(columns); {
 	case describeErr != nil:
 		return describeErr
 	case len(left) == 0:

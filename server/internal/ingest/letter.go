@@ -22,24 +22,6 @@ import (
 // pieceBytes is the most of an original that one row of the dead-letter table holds.
 const pieceBytes = 1 << 20
 
-// LetterTable returns the dead-letter table that Sluice makes and expects.
-func LetterTable(name schema.Name) schema.Table {
-	t := schema.Table{Name: name}
-	for _, c := range []struct {
-		name string
-		kind schema.Kind
-	}{
-		{"ID", schema.Text}, {"STREAM", schema.Text}, {"RECEIVED_AT", schema.TimestampLTZ},
-		{"PRODUCER", schema.Text}, {"SEQUENCE", schema.Number}, {"SOURCE_ROW", schema.Number},
-		{"COLUMN_NAME", schema.Text}, {"CODE", schema.Text}, {"MESSAGE", schema.Text},
-		{"FORMAT", schema.Text}, {"ORIGINAL", schema.Text}, {"ORIGINAL_BINARY", schema.Binary}, {"ORIGINAL_BYTES", schema.Number},
-		{"PIECE", schema.Number}, {"PIECES", schema.Number}, {"SHARD", schema.Number}, {"CONTEXT", schema.Text},
-	} {
-		t.Columns = append(t.Columns, schema.Column{Name: c.name, Type: schema.Of(c.kind)})
-	}
-	return t
-}
-
 // letterContext is the CONTEXT column: what else a replay needs.
 type letterContext struct {
 	Spec      format.Spec       `json:"spec"`
@@ -51,7 +33,7 @@ type letterContext struct {
 func (st *stream) ensureLetterTable(ctx context.Context, name schema.Name) error {
 	ctx, cancel := context.WithTimeout(ctx, sqlTimeout)
 	defer cancel()
-	db, want := st.gateway.warehouse, LetterTable(name)
+	db, want := st.gateway.warehouse, schema.LetterTable(name)
 	have, err := db.Describe(ctx, name)
 	if errors.Is(err, warehouse.ErrNotFound) {
 		if err = db.CreateTable(ctx, want, nil); err == nil {
@@ -61,12 +43,7 @@ func (st *stream) ensureLetterTable(ctx context.Context, name schema.Name) error
 	if err != nil {
 		return fmt.Errorf("dead-letter table %s cannot be made or described: %w", name, err)
 	}
-	for _, c := range want.Columns {
-		if got, ok := have.Column(c.Name); !ok || got.Type.Kind != c.Type.Kind {
-			return fmt.Errorf("dead-letter table %s has no column %s of type %s", name, c.Name, c.Type)
-		}
-	}
-	return nil
+	return have.CheckLetters()
 }
 
 // A letterLine builds one row of the dead-letter table.

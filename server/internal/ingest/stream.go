@@ -13,11 +13,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/sluice/sluice/channels"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/rowplan"
 	"github.com/sluice/sluice/internal/schema"
-	"github.com/sluice/sluice/internal/snowsql"
 )
 
 // retryPause separates a stream's attempts at a chore that failed.
@@ -75,44 +73,9 @@ func resolveSettings(name string, cfg *config.Config) (*settings, binding, error
 		return s, binding{}, nil
 	}
 	s.rows = c.RowOptions(cfg.Limits)
-	target, err := TargetOf(cfg, name, c)
+	target, err := cfg.TargetOf(name, c)
 	s.columns = target.Columns
 	return s, binding{target.Table, target.Pipe, target.LetterTable}, err
-}
-
-// Target is what a stream's settings ask of Snowflake.
-type Target struct {
-	Table, Pipe, LetterTable schema.Name
-	// Columns are the declared ones and that of keep_in.
-	Columns []schema.Column
-}
-
-// TargetOf resolves the names in a stream's settings.
-func TargetOf(cfg *config.Config, name string, c config.Stream) (t Target, err error) {
-	if t.Table, err = cfg.TableOf(name, c); err != nil {
-		return t, fmt.Errorf("table: %w", err)
-	}
-	// A pipe and a dead-letter table are beside the table unless they say otherwise.
-	database, space := snowsql.QuoteIdent(t.Table.Database), snowsql.QuoteIdent(t.Table.Schema)
-	t.Pipe = t.Table
-	t.Pipe.Object = channels.DefaultPipe(t.Table.Database, t.Table.Schema, t.Table.Object).Name
-	if c.Pipe != "" {
-		if t.Pipe, err = schema.ParseName(c.Pipe, database, space); err != nil {
-			return t, fmt.Errorf("pipe: %w", err)
-		}
-	}
-	if t.LetterTable, err = schema.ParseName(c.DeadLetterTable, database, space); err != nil {
-		return t, fmt.Errorf("dead_letter_table: %w", err)
-	}
-	if t.Columns, err = c.Columns.Stored(); err != nil || c.OnNewField.Mode != config.NewFieldKeepIn {
-		return t, err
-	}
-	keep := schema.Column{Type: schema.Of(schema.Variant)}
-	if keep.Name, err = schema.ColumnName(c.OnNewField.KeepIn); err != nil {
-		return t, fmt.Errorf("keep_in: %w", err)
-	}
-	t.Columns = append(t.Columns, absent([]schema.Column{keep}, schema.Table{Columns: t.Columns})...)
-	return t, nil
 }
 
 // newStream makes a stream that has yet to be started. shards is 0 for a stream

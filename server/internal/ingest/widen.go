@@ -221,7 +221,7 @@ func (w *widening) describe(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if left := absent(w.columns, table); len(left) > 0 {
+			if left := table.Lacks(w.columns); len(left) > 0 {
 				return fmt.Errorf("column %s is in the middle of its swap", left[0].Name)
 			}
 			st.publish(table, false)

@@ -1,0 +1,54 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/snowsql"
+)
+
+// Target is what a stream's settings ask of Snowflake.
+type Target struct {
+	Table, Pipe, LetterTable schema.Name
+	// Columns are the declared ones and that of keep_in.
+	Columns []schema.Column
+}
+
+// TargetOf resolves the names in a stream's settings.
+func (c *Config) TargetOf(name string, s Stream) (t Target, err error) {
+	if t.Table, err = c.TableOf(name, s); err != nil {
+		return t, fmt.Errorf("table: %w", err)
+	}
+	// A pipe and a dead-letter table are beside the table unless they say otherwise.
+	database, space := snowsql.QuoteIdent(t.Table.Database), snowsql.QuoteIdent(t.Table.Schema)
+	if t.Pipe = t.Table.DefaultPipe(); s.Pipe != "" {
+		if t.Pipe, err = schema.ParseName(s.Pipe, database, space); err != nil {
+			return t, fmt.Errorf("pipe: %w", err)
+		}
+	}
+	if t.LetterTable, err = schema.ParseName(s.DeadLetterTable, database, space); err != nil {
+		return t, fmt.Errorf("dead_letter_table: %w", err)
+	}
+	if t.Columns, err = s.Columns.Stored(); err != nil || s.OnNewField.Mode != NewFieldKeepIn {
+		return t, err
+	}
+	keep := schema.Column{Type: schema.Of(schema.Variant)}
+	if keep.Name, err = schema.ColumnName(s.OnNewField.KeepIn); err != nil {
+		return t, fmt.Errorf("keep_in: %w", err)
+	}
+	t.Columns = append(t.Columns, schema.Table{Columns: t.Columns}.Lacks([]schema.Column{keep})...)
+	return t, nil
+}
+
+// NewTable returns the table that Sluice makes for the stream, given its columns.
+func (s Stream) NewTable(name schema.Name, columns []schema.Column) schema.Table {
+	var own []schema.Column
+	if s.IngestedAt {
+		own = append(own, schema.Column{Name: schema.IngestedAt, Type: schema.Of(schema.TimestampLTZ)})
+	}
+	if s.RowID {
+		own = append(own, schema.Column{Name: schema.RowID, Type: schema.Of(schema.Text)})
+	}
+	return schema.Table{Name: name, Columns: slices.Concat(columns, schema.Table{Columns: columns}.Lacks(own))}
+}
