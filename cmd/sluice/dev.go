@@ -169,7 +169,7 @@ func (d *dev) greeting(url string, cfg *config.Config) string {
 	text := fmt.Sprintf("Sluice is listening on %s\nIts local Snowflake keeps its tables in %s\n\n", url, d.options.DataDir)
 	if s, declared, _ := cfg.Stream("hello"); len(cfg.Streams) == 0 || !declared && s.Create && s.Table == "" {
 		text += "From another terminal, send a row and read it back:\n\n" +
-			"  curl " + shellWord(url+"/v1/streams/hello/rows?wait=committed") + ` -d '{"id": 1, "message": "hello, Snowflake"}'` + "\n" +
+			"  curl -sS " + shellWord(url+"/v1/streams/hello/rows?wait=committed") + ` -d '{"id": 1, "message": "hello, Snowflake"}'` + "\n" +
 			sql("SELECT * FROM hello")
 	} else {
 		text += "Post rows to /v1/streams/NAME/rows, for " + strings.Join(slices.Sorted(maps.Keys(cfg.Streams)), ", ") +

@@ -24,6 +24,10 @@ func selfCommand() string {
 	if err != nil {
 		return "sluice"
 	}
+	return commandFor(self)
+}
+
+func commandFor(self string) string {
 	if found, err := exec.LookPath("sluice"); err == nil && sameFile(found, self) {
 		return "sluice"
 	}

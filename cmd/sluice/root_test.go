@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +51,25 @@ func TestDefaultConfigurationFiles(t *testing.T) {
 		}
 		if got, err := new(configFlag).paths(); err != nil || !slices.Equal(got, step.want) {
 			t.Errorf("with %q in %s: got %v, %v; want %v", step.text, step.file, got, err, step.want)
+		}
+	}
+}
+
+func TestPrintedCommandsFindThisProgramAgain(t *testing.T) {
+	t.Chdir("../..")
+	root, _ := os.Getwd()
+	installed := filepath.Join(t.TempDir(), "sluice")
+	if err := os.WriteFile(installed, nil, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", filepath.Dir(installed))
+	for self, want := range map[string]string{
+		installed:                        "sluice",
+		"/opt/my tools/sluice":           "'/opt/my tools/sluice'",
+		"/tmp/go-build1/b001/exe/sluice": "go run -C " + shellWord(root) + " ./cmd/sluice",
+	} {
+		if got := commandFor(self); got != want {
+			t.Errorf("%s is started by %s, want %s", self, got, want)
 		}
 	}
 }

@@ -133,7 +133,10 @@ func (l *load) finish(t *testing.T) {
 func TestEveryAcknowledgedRowArrivesOnceThroughSIGKILLs(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) *Gateway{
-		"of the gateway":                func(t *testing.T) *Gateway { return StartGateway(t, StartEmulator(t).Account, loadConfig) },
+		"of the gateway": func(t *testing.T) *Gateway { return StartGateway(t, StartEmulator(t).Account, loadConfig) },
+		"of the gateway, in chaos": func(t *testing.T) *Gateway {
+			return StartGateway(t, StartEmulator(t, "--chaos", "7").Account, loadConfig)
+		},
 		"of the gateway with Snowflake": func(t *testing.T) *Gateway { return StartDev(t, loadConfig) },
 	} {
 		t.Run(name, func(t *testing.T) {
