@@ -176,7 +176,7 @@ func (r *activeRule) take(c chance) (hit, bool) {
 	h := hit{Rule: r.Rule}
 	if r.Rate > 0 {
 		r.chances[c]++
-		dice := sha256.Sum256(fmt.Appendf(nil, "%d %s %d %q %q %d", r.Seed, r.Fault, c.kind, c.pipe, c.channel, r.chances[c]))
+		dice := r.roll(c)
 		if fraction(dice[0:]) > r.Rate {
 			return hit{}, false
 		}
@@ -185,6 +185,18 @@ func (r *activeRule) take(c chance) (hit, bool) {
 	}
 	r.Times--
 	return h, true
+}
+
+// roll gives random bytes that depend only on the rule, the chance and its count.
+func (r *activeRule) roll(c chance) [sha256.Size]byte {
+	b := make([]byte, 0, 256)
+	for _, n := range [...]uint64{r.Seed, uint64(c.kind), r.chances[c]} {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	for _, s := range [...]string{string(r.Fault), c.pipe.Database, c.pipe.Schema, c.pipe.Object, c.channel} {
+		b = append(append(b, s...), 0)
+	}
+	return sha256.Sum256(b)
 }
 
 // fraction maps four random bytes to a number above 0 and at most 1.

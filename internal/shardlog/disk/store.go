@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/sluice/sluice/internal/shardlog"
@@ -37,6 +38,10 @@ type Options struct {
 	// Rand is the source of log ids and salts; nil means crypto/rand. Only
 	// simulations should set it.
 	Rand io.Reader
+	// Gather is called before a log's writer takes a group; nil means
+	// runtime.Gosched. A simulation sleeps instead, so that what joins the group
+	// does not depend on the scheduler.
+	Gather func(shardlog.Name)
 }
 
 func (o Options) withDefaults() Options {
@@ -44,6 +49,9 @@ func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Rand == nil {
 		o.Rand = rand.Reader
+	}
+	if o.Gather == nil {
+		o.Gather = func(shardlog.Name) { runtime.Gosched() }
 	}
 	if o.SegmentBytes <= 0 {
 		o.SegmentBytes = defaultSegmentBytes

@@ -1,10 +1,6 @@
 package disk
 
-import (
-	"runtime"
-
-	"github.com/sluice/sluice/internal/shardlog"
-)
+import "github.com/sluice/sluice/internal/shardlog"
 
 // A segment ends at an eighth of its log's size, within bounds. Space is freed
 // a segment at a time, so this keeps trimming fine-grained under any budget,
@@ -20,7 +16,7 @@ func (l *diskLog) writeLoop() {
 	for range l.wake {
 		// Callers that are ready to run join this group instead of paying for
 		// a sync of their own. On an idle machine this returns at once.
-		runtime.Gosched()
+		l.store.opts.Gather(l.name)
 		g, stop := l.take()
 		if len(g.frames) > 0 {
 			l.commit(g)

@@ -46,6 +46,7 @@ func (k *keeper) run(ctx context.Context) error {
 		select {
 		case <-s.moved:
 		case <-timer.C:
+			s.moved.lower()
 		case <-ctx.Done():
 			return nil
 		}

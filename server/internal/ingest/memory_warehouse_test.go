@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	sqlLatency = 7 * time.Millisecond
+	sqlLatency = 20 * time.Millisecond
 	// memoryPageLetters is small, so that replays run over several pages.
 	memoryPageLetters = 5
 )
@@ -230,7 +230,7 @@ type sqlSession struct {
 
 // exec runs one statement on a table, which must exist unless it is being made.
 func (s sqlSession) exec(ctx context.Context, statement string, table schema.Name, do func(store.Name)) error {
-	if !sleep(ctx, sqlLatency) {
+	if !sleep(ctx, jitter(statement+table.Object, sqlLatency)) {
 		return ctx.Err()
 	}
 	s.mu.Lock()
@@ -357,6 +357,7 @@ func (s sqlSession) LetterGroups(ctx context.Context, q LetterQuery) (groups []L
 }
 
 func (s sqlSession) LetterPage(ctx context.Context, q LetterQuery) (pieces []LetterPiece, err error) {
+	time.Sleep(jitter(fmt.Sprint(q.Shard, q.After), sqlLatency))
 	err = s.exec(ctx, "select", q.Table, func(store.Name) {
 		letters := 0
 		for i, r := range s.matching(q) {

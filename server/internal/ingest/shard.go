@@ -78,6 +78,14 @@ func (s signal) raise() {
 	}
 }
 
+// lower takes back a raise that the work about to begin will cover.
+func (s signal) lower() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 // A turn is a lock that may be held across I/O, since waiting for it can be
 // given up.
 type turn chan struct{}
@@ -85,6 +93,9 @@ type turn chan struct{}
 func newTurn() turn { return make(turn, 1) }
 
 func (t turn) take(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	select {
 	case t <- struct{}{}:
 		return nil

@@ -29,7 +29,7 @@ func (a *actor) supervise(done <-chan struct{}) {
 			a.rest(2 * time.Second)
 			err := a.tryBoot(func(next *life) {
 				if l = next; a.running() && a.chance(0.2) {
-					l.failAt(1+a.IntN(40), vfs.ErrCrashed)
+					l.failAt(1+a.IntN(20), vfs.ErrCrashed)
 				}
 			})
 			a.note("boot: %t", err == nil)
@@ -73,7 +73,7 @@ func (a *actor) harass() {
 		a.dieNow, a.dieOnDisk, a.dieOnDisk, a.failDisk, a.fillVolume, a.outage, a.spoilStatement, a.spoilStatement, a.stopCleanly,
 	}, func(func(*life)) bool { return a.chance(0.25) })
 	faults = append(faults, a.raiseLoad, a.raiseLoad)
-	pause := a.between(3*time.Second, 20*time.Second)
+	pause := a.between(2*time.Second, 15*time.Second)
 	for a.rest(pause); a.running(); a.rest(pause) {
 		faults[a.IntN(len(faults))](a.life.Load())
 	}
@@ -93,11 +93,15 @@ func (a *actor) stopCleanly(l *life) {
 	l.die()
 }
 
-func (a *actor) dieOnDisk(l *life) { l.failAt(1+a.IntN(60), vfs.ErrCrashed) }
+func (a *actor) dieOnDisk(l *life) { l.failAt(1+a.IntN(40), vfs.ErrCrashed) }
 
 func (a *actor) failDisk(l *life) {
 	a.note("disk error")
-	l.failAt(1+a.IntN(60), syscall.EIO)
+	if a.chance(0.3) {
+		l.failWhen(syscall.EIO, func(op vfs.Op) bool { return op.Kind == vfs.OpRead })
+	} else {
+		l.failAt(1+a.IntN(40), syscall.EIO)
+	}
 }
 
 func (a *actor) fillVolume(*life) {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -123,8 +124,11 @@ type simulation struct {
 
 // simulate runs a seed. sabotage, if set, breaks the gateway first.
 func simulate(t *testing.T, seed uint64, sabotage func(*simulation)) (o outcome) {
-	// With one thread, goroutines run in the order in which they were woken.
+	// With one thread and no collector, goroutines run in the order in which
+	// they were woken, unless the machine is so busy that one is preempted.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		s := &simulation{world: newWorld(t, seed), start: time.Now(), beforeSend: func(Batch) {}}
 		s.happened = map[string]int{}
@@ -157,7 +161,7 @@ func (s *simulation) configuration(strict bool) string {
 func (s *simulation) run() {
 	a := s.actor("setup")
 	s.shape.shards, s.shape.mirror = 1+a.IntN(2), a.chance(0.4)
-	s.end = s.start.Add(a.between(40*time.Second, 150*time.Second))
+	s.end = s.start.Add(a.between(20*time.Second, 110*time.Second))
 	s.fs.SetSyncDelay(a.between(100*time.Microsecond, 30*time.Millisecond))
 	s.configure(s.configuration(true))
 	lifted := s.load(s.configuration(false))

@@ -209,6 +209,7 @@ func (st *stream) tend(ctx context.Context) {
 	for {
 		select {
 		case <-timer.C:
+			st.nudged.lower()
 		case <-st.nudged:
 		case <-ctx.Done():
 			return

@@ -19,6 +19,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/sluice/sluice/channels"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/emulator/credentials"
@@ -165,7 +167,11 @@ func (w *world) tryBoot(arm func(*life)) (err error) {
 
 	var seed [32]byte
 	binary.BigEndian.PutUint64(seed[:], w.seed<<16+w.boots)
-	if l.store, err = disk.Open(dataDir, disk.Options{FS: l.fs, Owner: accountName, Logger: w.logger, Rand: rand.NewChaCha8(seed)}); err != nil {
+	l.store, err = disk.Open(dataDir, disk.Options{
+		FS: l.fs, Owner: accountName, Logger: w.logger, Rand: rand.NewChaCha8(seed),
+		Gather: func(name shardlog.Name) { time.Sleep(jitter(name.String(), 100*time.Microsecond)) },
+	})
+	if err != nil {
 		return err
 	}
 	account := channels.Account{
@@ -193,13 +199,25 @@ func (l *life) isDead() bool {
 	}
 }
 
-// failAt makes the nth disk operation from now fail. vfs.ErrCrashed ends the life.
+// failAt makes the nth change to the disk from now fail. vfs.ErrCrashed ends the life.
 func (l *life) failAt(n int, err error) {
-	l.fs.SetFault(func(vfs.Op) error {
-		if n--; n == 0 && !errors.Is(err, vfs.ErrCrashed) {
-			return err
+	l.failWhen(err, func(op vfs.Op) bool {
+		if op.Kind == vfs.OpRead || op.Kind == vfs.OpOpen || op.Kind == vfs.OpList {
+			return false
 		}
-		if n == 0 {
+		n--
+		return n == 0
+	})
+}
+
+// failWhen fails the first disk operation that is chosen.
+func (l *life) failWhen(err error, chosen func(vfs.Op) bool) {
+	spent := false
+	l.fs.SetFault(func(op vfs.Op) error {
+		if !spent && !l.isDead() && chosen(op) {
+			if spent = true; !errors.Is(err, vfs.ErrCrashed) {
+				return err
+			}
 			l.die()
 		}
 		if l.isDead() {
@@ -251,13 +269,19 @@ type link struct {
 func (k link) broken() bool { return k.world.away.Load() || k.life.isDead() }
 
 func (k link) RoundTrip(r *http.Request) (*http.Response, error) {
-	if k.broken() {
+	if sleep(r.Context(), jitter(r.URL.Path, 5*time.Millisecond)); k.broken() {
 		if r.Body != nil {
 			_ = r.Body.Close()
 		}
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}
 	return k.world.transport.RoundTrip(r)
+}
+
+// jitter is a delay that follows from the time and the subject. It parts what
+// would else happen at one instant, in an order of the scheduler's choosing.
+func jitter(subject string, most time.Duration) time.Duration {
+	return 1 + time.Duration(xxh3.HashStringSeed(subject, uint64(time.Now().UnixNano()))%uint64(most))
 }
 
 type lockedBuffer struct {
