@@ -80,7 +80,7 @@ func newConnector(s config.Snowflake) (*connector, error) {
 		ValidateDefaultParameters: gosnowflake.ConfigBoolFalse,
 		// Callers have their own back-off, and need to hear of an outage soon.
 		MaxRetryCount:  1,
-		LoginTimeout:   20 * time.Second, //nolint:staticcheck // Marked as deprecated, but it has no successor yet.
+		LoginTimeout:   20 * time.Second, //nolint:staticcheck,nolintlint // Deprecated with no successor; only some linter versions notice.
 		CleanupTimeout: 2 * time.Second,
 	}}, nil
 }
