@@ -152,3 +152,8 @@ type Record struct {
 	// and Head is empty unless only the body was damaged.
 	Lost bool
 }
+
+// HaltError is a fault in the storage that lasts until an operator acts.
+type HaltError struct{ Cause, Remedy string }
+
+func (e *HaltError) Error() string { return e.Cause + "; " + e.Remedy }
