@@ -115,7 +115,12 @@ func (s *statement) lift(o *catalog.Object, to catalog.Path) []*catalog.Object {
 func (s *statement) alterColumns(o *catalog.Object, stmt *snowsql.Alter) error {
 	switch stmt.Action {
 	case snowsql.ActionAddColumns:
-		return forEach(stmt.Columns, func(def *snowsql.ColumnDef) error { return s.addColumn(o, def) })
+		// DuckDB cannot alter a table whose rows the transaction has changed, so filling comes last.
+		known := len(o.Columns)
+		if err := forEach(stmt.Columns, func(def *snowsql.ColumnDef) error { return s.addColumn(o, def) }); err != nil {
+			return err
+		}
+		return forEach(o.Columns[known:], func(c catalog.Column) error { return s.fillColumn(o, c) })
 	case snowsql.ActionDropColumns:
 		return forEach(stmt.Names, func(name string) error { return s.dropColumn(o, name, stmt.ColumnIfExists) })
 	case snowsql.ActionAlterColumns:
@@ -165,11 +170,10 @@ func (s *statement) addColumn(o *catalog.Object, def *snowsql.ColumnDef) error {
 	if err := s.defineColumn(o, def); err != nil || def.As != nil {
 		return err
 	}
-	c := o.Columns[len(o.Columns)-1]
-	if err := s.addStoredColumn(o, c); err != nil {
-		return err
-	}
-	s.touched = append(s.touched, o.ID)
+	return s.addStoredColumn(o, o.Columns[len(o.Columns)-1])
+}
+
+func (s *statement) fillColumn(o *catalog.Object, c catalog.Column) error {
 	if c.Default != "" || c.Step != 0 {
 		plan, err := s.compiler(s.View).Backfill(o, c)
 		if err != nil {

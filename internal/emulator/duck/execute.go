@@ -51,10 +51,14 @@ func (e *Engine) Execute(ctx context.Context, session *sqlapi.Session, r sqlapi.
 	case *snowsql.Insert, *snowsql.Update, *snowsql.Delete, *snowsql.Merge, *snowsql.Truncate:
 		err = e.write(ctx, rowsOnly, work)
 	case *snowsql.Alter:
-		if stmt.Kind == snowsql.KindDynamicTable && stmt.Action == snowsql.ActionRefresh {
+		switch {
+		case stmt.Kind == snowsql.KindDynamicTable && stmt.Action == snowsql.ActionRefresh:
 			return e.refreshByHand(ctx, session, r, stmt)
+		case stmt.Kind == snowsql.KindSession:
+			err = e.read(ctx, work)
+		default:
+			err = e.write(ctx, anyLayout, work)
 		}
-		err = e.write(ctx, stmt.Kind != snowsql.KindSession, work)
 	default:
 		err = e.write(ctx, anyLayout, work)
 	}
@@ -163,13 +167,33 @@ func (s *statement) query(q *snowsql.Query) (*sqlapi.Result, error) {
 	if s.request.DescribeOnly {
 		return result, nil
 	}
+	size := 0
 	return result, s.scan(plan.SQL, nil, func(row []any) error {
 		for i, c := range plan.Columns {
+			size += valueBytes(row[i])
 			row[i] = translate.FromStorage(row[i], c.Type, s.Zone)
+		}
+		if size > maxResultBytes {
+			return sqlerr.NotEmulated("queries whose result takes over %d MiB; add a LIMIT or a filter", maxResultBytes>>20)
 		}
 		result.Rows = append(result.Rows, row)
 		return nil
 	})
+}
+
+// maxResultBytes bounds a result, which is held whole until its driver has it.
+const maxResultBytes = 1 << 30
+
+// valueBytes estimates the memory that a value takes in a result.
+func valueBytes(v any) int {
+	const overhead = 64
+	switch v := v.(type) {
+	case string:
+		return overhead + len(v)
+	case []byte:
+		return overhead + len(v)
+	}
+	return overhead
 }
 
 // affected is the result of DML: a count for each of the things done to rows.

@@ -56,7 +56,8 @@ func init() {
 	define("MD5_BINARY SHA1_BINARY", "s", binary, digest)
 	define("SHA2 SHA2_HEX", "s|i", text, digest)
 	define("SHA2_BINARY", "s|i", binary, digest)
-	define("HMAC", "ss|i", text, func(c *Call, a values) (any, error) {
+	// Snowflake has no HMAC. It is here so that transforms, which do, can be checked against SQL.
+	define("HMAC HMAC_SHA256", "ss|i", text, func(c *Call, a values) (any, error) {
 		algorithm := sha2[a.intOr(2, 256)]
 		if algorithm == nil {
 			return nil, invalid(c, "digest size")

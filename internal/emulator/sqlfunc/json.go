@@ -72,8 +72,14 @@ func defineArrayFunctions() {
 		return len(a.json(0).Elements()), nil
 	})
 	define("ARRAY_CONTAINS", "va", boolean, func(_ *Call, a values) (any, error) {
-		return slices.Contains(a.json(1).Elements(), a.json(0)), nil
-	})
+		if a[1] == nil {
+			return nil, nil
+		}
+		if found := slices.Contains(a.json(1).Elements(), val.ToJSON(a[0], val.Variant)); found || a[0] != nil {
+			return found, nil
+		}
+		return nil, nil
+	}).seesNulls = true
 	define("ARRAY_POSITION", "va", integer, func(_ *Call, a values) (any, error) {
 		if i := slices.Index(a.json(1).Elements(), a.json(0)); i >= 0 {
 			return i, nil

@@ -73,7 +73,7 @@ func init() {
 	define("DATEDIFF TIMEDIFF TIMESTAMPDIFF", "pdd", dateDiffType, dateDiff)
 	define("DATE_TRUNC", "pd", unitType(0, 1), func(_ *Call, a values) (any, error) { return truncate(a.part(0), a.time(1)), nil })
 	define("TIME_SLICE", "dit|t", unitType(2, 0), timeSlice)
-	define("DATE_PART", "pd", datePartType, func(_ *Call, a values) (any, error) {
+	define("DATE_PART EXTRACT", "pd", datePartType, func(_ *Call, a values) (any, error) {
 		if p := a.part(0); p.extract != nil {
 			return p.extract(a.time(1)), nil
 		}

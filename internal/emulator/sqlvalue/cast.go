@@ -251,7 +251,7 @@ func WallClockIn(t time.Time, zone *time.Location) time.Time {
 // Snowflake's default output formats.
 var outputLayouts = map[Kind]string{
 	Date: time.DateOnly, Time: time.TimeOnly, NTZ: "2006-01-02 15:04:05.000",
-	LTZ: "2006-01-02 15:04:05.000 Z0700", TZ: "2006-01-02 15:04:05.000 Z0700",
+	LTZ: "2006-01-02 15:04:05.000 -0700", TZ: "2006-01-02 15:04:05.000 -0700",
 }
 
 // ToText is the cast to VARCHAR of a value that is not NULL.

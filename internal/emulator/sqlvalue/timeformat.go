@@ -43,7 +43,7 @@ func hasPrefixFold(s, prefix string) bool {
 var goLayouts = map[string]string{
 	"YYYY": "2006", "YY": "06", "MMMM": "January", "MON": "Jan", "MM": "01", "DD": "02", "DY": "Mon",
 	"HH24": "15", "HH": "15", "HH12": "03", "MI": "04", "SS": "05", "AM": "PM", "PM": "PM",
-	"TZH:TZM": "Z07:00", "TZHTZM": "Z0700", "TZH": "Z07",
+	"TZH:TZM": "-07:00", "TZHTZM": "-0700", "TZH": "-07",
 }
 
 // Format writes t in this format.

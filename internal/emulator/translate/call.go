@@ -188,6 +188,13 @@ func (s *scope) conditional(c *snowsql.Call) (expr, bool) {
 	case "EQUAL_NULL":
 		a := args(2, 2)
 		return s.compare(a[0], "IS NOT DISTINCT FROM", a[1]), true
+	case "LIKE", "ILIKE":
+		needArgs(c, 2, 3)
+		like := &snowsql.Like{Op: c.Name, X: c.Args[0], Patterns: c.Args[1:2]}
+		if len(c.Args) == 3 {
+			like.Escape = c.Args[2]
+		}
+		return s.like(like), true
 	case "DECODE":
 		return s.decode(args(3, unlimited)), true
 	case "GREATEST", "LEAST", "GREATEST_IGNORE_NULLS", "LEAST_IGNORE_NULLS":
