@@ -1,0 +1,313 @@
+package ingest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/emulator/streaming"
+	"github.com/sluice/sluice/internal/shardlog/vfs"
+)
+
+const (
+	growing  = "on_new_field: add"
+	widens   = "on_new_field: add, widen: true"
+	wildcard = `streams: {"*": {create: true, on_new_field: add, widen: true}}` + "\n"
+)
+
+func (w *world) columnNames() (names []string) {
+	for _, c := range w.status("orders").Schema {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+func (w *world) wantValues(column string, want ...string) {
+	w.Helper()
+	w.settle()
+	w.equal("column "+column, w.values("orders", column), want)
+}
+
+func TestTableIsMadeFromTheFirstRowsAndGrows(t *testing.T) {
+	inWorld(t, wildcard, func(w *world) {
+		w.send(plain(`{"id":1}`))
+		w.settle() // The channel is now open, and knows only these columns.
+		w.send(plain(`{"id":2,"colour":"red"}`))
+		w.wantValues("COLOUR", "", "red")
+		w.equal("columns", w.columnNames(), []string{"ID", "_INGESTED_AT", "_SLUICE_ROW", "COLOUR"})
+		w.equal("distinct row ids", len(slices.Compact(w.values("orders", "_SLUICE_ROW"))), 2)
+	})
+}
+
+func TestEvolutionFromTwoWritersSettlesOnOneColumn(t *testing.T) {
+	yaml := "streams:\n  orders: {table: ORDERS, on_new_field: add}\n  other: {table: ORDERS, on_new_field: add}"
+	inWorld(t, yaml, func(w *world) {
+		var wg sync.WaitGroup
+		for i := range 10 {
+			wg.Go(func() {
+				if r, err := w.try(plain(`{"siteId":7,"fw-version":"1.2"}`).to([]string{"orders", "other"}[i%2])); err != nil || r.Accepted != 1 {
+					w.Errorf("got %+v, %v", r, err)
+				}
+			})
+		}
+		wg.Wait()
+		w.equal("columns", len(w.columnNames()), 2)
+		w.wantValues(w.columnNames()[1], slices.Repeat([]string{"1.2"}, 10)...)
+		w.wantValues("SITEID", slices.Repeat([]string{"7"}, 10)...)
+		w.equal("each stream altered it at most once", w.sql.times("add") <= 2, true)
+	}, func(w *world) { w.sql.replace(tableName("orders"), column("SITEID", "NUMBER")) })
+}
+
+func TestColumnThatCannotBeAddedIsReportedWithoutLooping(t *testing.T) {
+	inWorld(t, orders(growing), func(w *world) {
+		tries := 0
+		w.sql.on(moment{statement: "add"}, func() error { tries++; return errNoPrivilege })
+		for range 20 {
+			r := w.send(plain(`{"id":1,"extra":1}` + "\n" + rowsOf(2)))
+			w.equal("the outcome", []any{r.Accepted, r.Errors[0].Code}, []any{uint32(1), codeSchemaRefused})
+		}
+		time.Sleep(time.Hour / 2)
+		w.sql.locked(func() { w.equal("attempts", tries, 1) })
+		w.contains("the alarm", w.alarms(), "Insufficient privileges")
+		w.sql.on(moment{statement: "add"}, nil)
+		w.equal("replayed", w.replay(LetterFilter{}).Replayed, uint64(20))
+	})
+}
+
+func TestRowsThatNeedAChangeDuringAnOutageAreStoredLaterByThemselves(t *testing.T) {
+	inWorld(t, orders(widens), func(w *world) {
+		w.send(plain(`{"id":1,"v":3}`))
+		w.settle()
+		w.away.Store(true)
+		r := w.send(plain(`{"id":2,"extra":"a"}` + "\n" + rowsOf(3) + `{"id":4,"v":3.75}`))
+		w.equal("the outcome", []any{r.Accepted, r.Errors[0].Code, r.Errors[1].Code}, []any{uint32(1), codeSchemaPending, codeSchemaPending})
+		time.Sleep(time.Minute)
+		w.crash()
+		w.away.Store(false)
+		w.wantDelivered(1, 3, 2, 4)
+		w.wantValues("EXTRA", "", "", "a", "")
+		w.wantValues("V", "3", "", "", "3.75")
+		w.wantRows(Rows{Received: 4, Committed: 4})
+	})
+}
+
+func TestWithoutLettersABatchThatNeedsAChangeWaitsOutAnOutage(t *testing.T) {
+	for _, mode := range []string{"on_bad_row: drop", "on_bad_row: reject_batch", "dead_letter_original: false"} {
+		inWorld(t, orders(growing, mode), func(w *world) {
+			w.send(plain(rowsOf(1)))
+			w.away.Store(true)
+			w.refused(plain(`{"id":2,"extra":1}`+"\n"+rowsOf(3)), Unavailable, "snowflake_unavailable")
+			w.away.Store(false)
+			w.wantDelivered(1)
+		})
+	}
+}
+
+func TestGuessedTypeNeverRoundsAValue(t *testing.T) {
+	inWorld(t, orders(growing), func(w *world) {
+		w.send(plain(`{"id":1,"fee":3}`))
+		r := w.send(plain(`{"id":2,"fee":3.75}`))
+		w.contains("the remedy", r.Errors[0].Message, "widen")
+		w.wantValues("FEE", "3")
+	})
+}
+
+func TestWideningKeepsEveryValue(t *testing.T) {
+	inWorld(t, wildcard, func(w *world) {
+		for _, v := range []string{"3", "3.75", `"many"`, "4"} {
+			w.equal("accepted", w.send(plain(`{"v":`+v+`}`)).Accepted, uint32(1))
+		}
+		w.wantValues("V", "3", "3.75", "many", "4")
+		w.equal("widenings", w.sql.times("widen-rename-new"), 2)
+		w.equal("alarms", w.alarms(), "")
+	})
+}
+
+const sharedTable = `
+streams:
+  orders: {table: ORDERS, create: true, on_new_field: add, widen: true, shards: 2}
+  other: {table: ORDERS, create: true, on_new_field: add, widen: true}
+`
+
+// persist sends a batch until it is taken.
+func (w *world) persist(b Batch) {
+	w.Helper()
+	w.await(10*time.Minute, "answer", func() bool {
+		_, err := w.try(b)
+		return err == nil
+	})
+}
+
+func TestWideningFinishesAfterACrashAtEveryStep(t *testing.T) {
+	for _, at := range around(widenSteps...) {
+		t.Run(at.String(), func(t *testing.T) {
+			inWorld(t, sharedTable, func(w *world) {
+				w.send(numbered("p", 1, `{"v":1}`))
+				w.send(numbered("p", 1, `{"v":2}`).to("other"))
+				w.dieAt(at)
+				_, _ = w.try(numbered("p", 2, `{"v":3.75}`))
+				w.away.Store(true)
+				w.crash()
+				w.equal("the state", w.status("other").State, StateWidening)
+				w.refused(numbered("p", 2, `{"v":4}`).to("other"), Unavailable, "widening")
+				w.away.Store(false)
+				w.persist(numbered("p", 2, `{"v":4}`).to("other"))
+				w.persist(numbered("p", 2, `{"v":3.75}`))
+				w.settle()
+				w.equal("values", slices.Sorted(slices.Values(w.values("orders", "V"))), []string{"1", "2", "3.75", "4"})
+			})
+		})
+	}
+}
+
+func TestShardThatFailsMidSwapDoesNotReleaseTheOthers(t *testing.T) {
+	for syncs := 1; syncs <= 4; syncs++ {
+		inWorld(t, sharedTable, func(w *world) {
+			w.send(plain(`{"v":1}`))
+			w.sql.on(moment{statement: "widen-rename-new"}, func() error { return errUnreachable })
+			w.refused(plain(`{"v":3.75}`), Unavailable, "widening")
+			left := syncs
+			w.life.Load().failWhen(syscall.EIO, func(op vfs.Op) bool {
+				if op.Kind == vfs.OpSync && strings.Contains(op.Path, "other") {
+					left--
+				}
+				return left == 0
+			})
+			for range 10 {
+				w.refused(plain(`{"v":2}`), Unavailable, "widening")
+			}
+			w.sql.on(moment{statement: "widen-rename-new"}, nil)
+			w.persist(plain(`{"v":3.75}`))
+			w.wantValues("V", "1", "3.75")
+		})
+	}
+}
+
+func TestWideningWaitsForPendingRowsAndGivesUpIfTheyNeverCommit(t *testing.T) {
+	inWorld(t, orders(widens), func(w *world) {
+		stop := w.snow.Inject(streaming.Rule{Fault: streaming.StallCommits, Times: streaming.Always})
+		w.send(plain(`{"id":1,"v":3}`))
+		w.refused(plain(`{"id":2,"v":3.75}`), Unavailable, "widening")
+		w.persist(plain(rowsOf(3)))
+		w.equal("steps taken", w.sql.times("widen-add"), 0)
+		stop()
+		w.snow.Flush()
+		w.settle()
+		w.persist(plain(`{"id":2,"v":3.75}`))
+		w.wantDelivered(1, 3, 2)
+	})
+}
+
+func TestRefusedWideningReleasesIntakeAndKeepsTheRow(t *testing.T) {
+	inWorld(t, orders(widens), func(w *world) {
+		w.send(plain(`{"id":1,"v":3}`))
+		w.sql.on(moment{statement: "widen-copy"}, func() error { return errNoPrivilege })
+		w.equal("the code", w.send(plain(`{"id":2,"v":3.75}`)).Errors[0].Code, codeSchemaRefused)
+		w.send(plain(`{"id":3,"v":5}`))
+		w.wantValues("V", "3", "5")
+	})
+}
+
+func TestTableAlteredFromOutsideIsNoticed(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		time.Sleep(2 * time.Second)
+		w.sql.locked(func() { w.sql.add(tableName("orders"), column("EXTRA", "VARCHAR")) })
+		w.equal("accepted at once", w.send(plain(`{"id":2,"extra":"a"}`)).Accepted, uint32(1))
+		w.wantValues("EXTRA", "", "a")
+		w.equal("alarms", w.alarms(), "")
+
+		w.sql.locked(func() { w.sql.dropColumn(tableName("orders"), "EXTRA") })
+		w.send(plain(rowsOf(3)))
+		w.await(3*time.Minute, "alarm", func() bool { return strings.Contains(w.alarms(), "from outside") })
+		w.equal("the code", w.send(plain(`{"id":4,"extra":"a"}`)).Errors[0].Code, "unknown_field")
+	})
+}
+
+func TestMissingTableIsRefusedUntilSomeoneMakesIt(t *testing.T) {
+	inWorld(t, `streams: {orders: {}, "*": {}}`, func(w *world) {
+		w.contains("the remedy", w.refused(plain(rowsOf(1)), NotFound, "table_not_found").Message, "create: true")
+		w.equal("the state", w.status("orders").State, StateBlocked)
+		w.refused(plain(rowsOf(1)).to("typo"), NotFound, "table_not_found")
+		w.equal("streams", len(w.gateway().Streams(w.Context())), 1)
+		w.sql.locked(func() { w.sql.replace(tableName("orders"), column("ID", "NUMBER")) })
+		time.Sleep(2 * time.Second)
+		w.send(plain(rowsOf(1)))
+		w.wantDelivered(1)
+		w.equal("the state", w.status("orders").State, StateActive)
+	})
+}
+
+func TestOtherModesOfNewFieldsLeaveTheTableAlone(t *testing.T) {
+	for mode, want := range map[string]string{"ignore": "", "{keep_in: rest}": `{"extra":1}`} {
+		inWorld(t, orders("on_new_field: "+mode), func(w *world) {
+			w.equal("accepted", w.send(plain(`{"id":1,"extra":1}`)).Accepted, uint32(1))
+			w.wantValues("REST", want)
+			w.equal("columns added", w.sql.times("add"), 0)
+		})
+	}
+}
+
+func TestNamedPipeIsMadeAndUsed(t *testing.T) {
+	inWorld(t, orders("pipe: FAST, create_pipe: true"), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.wantDelivered(1)
+		w.equal("its channels", len(w.snow.Channels(tableName("fast"))), 1)
+	})
+}
+
+func TestKeysAreStoredOnceHoweverRegroupedUntilTheWindowEnds(t *testing.T) {
+	inWorld(t, orders("dedupe: {key: [id], window: 1h}"), func(w *world) {
+		w.equal("counts", w.send(plain(rowsOf(1, 2, 2))).Counts, Counts{Accepted: 2, Deduplicated: 1})
+		w.crash()
+		w.equal("from the log", w.send(plain(rowsOf(2, 3))).Counts, Counts{Accepted: 1, Deduplicated: 1})
+		time.Sleep(59 * time.Minute)
+		w.crash()
+		w.equal("from the checkpoint", w.send(plain(rowsOf(3, 1, 4))).Counts, Counts{Accepted: 1, Deduplicated: 2})
+		time.Sleep(2 * time.Minute)
+		w.equal("after the window", w.send(plain(rowsOf(1, 4))).Counts, Counts{Accepted: 1, Deduplicated: 1})
+		w.wantDelivered(1, 2, 3, 4, 1)
+		w.wantRows(Rows{Received: 10, Committed: 5, Deduplicated: 5})
+	})
+}
+
+func TestSimultaneousSendersOfOneKeyStoreItOnce(t *testing.T) {
+	inWorld(t, `streams: {orders: {create: true, on_new_field: add, dedupe: {key: [id]}}}`, func(w *world) {
+		var wg sync.WaitGroup
+		for i := 1; i <= 10; i++ {
+			wg.Go(func() {
+				if _, err := w.try(plain(fmt.Sprintf(`{"id":%d,"c%[1]d":1}`, i) + "\n" + rowsOf(span(1, 10)...))); err != nil {
+					w.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		w.wantDeliveredInAnyOrder(span(1, 10)...)
+	})
+}
+
+func TestKeyKeepsItsIdentityWhenItsColumnIsWidened(t *testing.T) {
+	inWorld(t, `streams: {orders: {create: true, on_new_field: add, widen: true, dedupe: {key: [id]}}}`, func(w *world) {
+		for _, id := range []string{"1", "1.5", "1", `"a"`, "1", "1.5"} {
+			w.send(plain(`{"id":` + id + `}`))
+		}
+		w.wantValues("ID", "1", "1.5", "a")
+	})
+}
+
+func TestRefusedBatchLeavesNoKeysBehind(t *testing.T) {
+	inWorld(t, orders("on_bad_row: reject_batch, dedupe: {key: [id], window: 1h, max_keys: 3}"), func(w *world) {
+		w.refused(plain(rowsOf(1)+badRow), Rejected, "bad_rows")
+		w.refused(plain(rowsOf(1, 2, 3, 4)), TooLarge, "batch_too_large")
+		w.send(plain(rowsOf(1, 2)))
+		w.refused(plain(rowsOf(3, 4)), Exhausted, "too_many_keys")
+		w.send(plain(rowsOf(1, 2, 3)))
+		time.Sleep(time.Hour + 5*time.Second)
+		w.send(plain(rowsOf(4)))
+		w.wantDelivered(1, 2, 3, 4)
+	})
+}
