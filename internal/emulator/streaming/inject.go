@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"strconv"
 	"sync"
 	"time"
 
@@ -105,7 +106,7 @@ func (s *Server) Inject(rules ...Rule) (stop func()) {
 // activeRule counts Skip and Times down.
 type activeRule struct {
 	Rule
-	chances map[chance]uint64
+	chances map[chance]*tally
 }
 
 type chance struct {
@@ -126,7 +127,7 @@ func activate(r Rule) *activeRule {
 			r.Times = Always
 		}
 	}
-	return &activeRule{Rule: r, chances: map[chance]uint64{}}
+	return &activeRule{Rule: r, chances: map[chance]*tally{}}
 }
 
 // injector holds the rules in force. Its lock is taken under any other.
@@ -175,7 +176,6 @@ func (r *activeRule) take(c chance) (hit, bool) {
 	}
 	h := hit{Rule: r.Rule}
 	if r.Rate > 0 {
-		r.chances[c]++
 		dice := r.roll(c)
 		if fraction(dice[0:]) > r.Rate {
 			return hit{}, false
@@ -189,14 +189,19 @@ func (r *activeRule) take(c chance) (hit, bool) {
 
 // roll gives random bytes that depend only on the rule, the chance and its count.
 func (r *activeRule) roll(c chance) [sha256.Size]byte {
-	b := make([]byte, 0, 256)
-	for _, n := range [...]uint64{r.Seed, uint64(c.kind), r.chances[c]} {
-		b = binary.BigEndian.AppendUint64(b, n)
+	t := r.chances[c]
+	if t == nil {
+		t = &tally{label: fmt.Appendf(nil, "%d %s %d %q %q ", r.Seed, r.Fault, c.kind, c.pipe, c.channel)}
+		r.chances[c] = t
 	}
-	for _, s := range [...]string{string(r.Fault), c.pipe.Database, c.pipe.Schema, c.pipe.Object, c.channel} {
-		b = append(append(b, s...), 0)
-	}
-	return sha256.Sum256(b)
+	t.count++
+	return sha256.Sum256(strconv.AppendUint(t.label, t.count, 10))
+}
+
+// A tally counts the chances of one kind that a rule has had.
+type tally struct {
+	label []byte
+	count uint64
 }
 
 // fraction maps four random bytes to a number above 0 and at most 1.

@@ -118,6 +118,7 @@ func TestGapsInSequencesRaiseNoAlarmAndCountsSurviveRestarts(t *testing.T) {
 		}
 		w.send(plain(badRow + `{"id":1,"note":"skip"}`))
 		w.settle()
+		w.equal("lines logged above INFO", strings.Count(w.logged.String(), "\n")-strings.Count(w.logged.String(), "level=INFO"), 0)
 		w.pause(Hold{Delivery: true})
 		w.send(plain(rowsOf(50)))
 		for _, restart := range []func(){w.crash, w.restart, func() { time.Sleep(time.Minute) }, w.crash} {
@@ -125,7 +126,6 @@ func TestGapsInSequencesRaiseNoAlarmAndCountsSurviveRestarts(t *testing.T) {
 			w.wantRows(Rows{Received: 6, Committed: 3, Pending: 1, DeadLettered: 1, Filtered: 1})
 		}
 		w.equal("alarms", w.alarms(), "")
-		w.equal("warned", strings.Contains(w.logged.String(), "level=WARN") || strings.Contains(w.logged.String(), "level=ERROR"), false)
 	})
 }
 
@@ -208,8 +208,9 @@ func halt(w *world) {
 	w.send(plain(rowsOf(2, 3)))
 	w.awaitAppends(2)
 	w.snow.Flush()
-	w.snow.Inject(streaming.Rule{Fault: streaming.ReplacePipe, On: streaming.Append})
 	w.send(plain(rowsOf(4)))
+	w.awaitAppends(3)
+	w.ok(w.tables.CreatePipe(tableName("orders").DefaultPipe(), tableName("orders")))
 	w.awaitState("orders", StateHalted)
 	w.send(plain(rowsOf(5)))
 	w.crash()

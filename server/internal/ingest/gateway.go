@@ -124,11 +124,26 @@ func (g *Gateway) startDeclared(ctx context.Context) error {
 			continue
 		}
 		st, err := g.newStream(name, cfg, 0)
-		if err == nil {
+		if err = cmp.Or(err, g.checkDeclared(name, cfg)); err == nil {
 			err = g.start(ctx, st, true)
 		}
 		if err != nil {
 			return fmt.Errorf("stream %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// checkDeclared resolves a configured stream, and keeps a new one from taking by
+// default the table of a stream that the wildcard made.
+func (g *Gateway) checkDeclared(name string, cfg *config.Config) error {
+	s, b, err := resolveSettings(name, cfg)
+	if err != nil || s.Table != "" || g.existing(name) != nil {
+		return err
+	}
+	for _, other := range g.all() {
+		if _, _, served := cfg.Stream(other.name); served && other.binding.Table == b.Table {
+			return fmt.Errorf("its default table, %s, is in use under another name, %s; name that table to share it, or name another", b.Table, other.name)
 		}
 	}
 	return nil
@@ -321,7 +336,7 @@ func (g *Gateway) Reload(ctx context.Context, cfg *config.Config) error {
 		if name == config.Wildcard {
 			continue
 		}
-		if _, _, err := resolveSettings(name, cfg); err != nil {
+		if err := g.checkDeclared(name, cfg); err != nil {
 			return fmt.Errorf("stream %s: %w", name, err)
 		}
 	}

@@ -12,8 +12,8 @@ func TestReloadTakesEffectOrChangesNothing(t *testing.T) {
 	inWorld(t, orders(), func(w *world) {
 		w.send(plain(rowsOf(500)))
 		for yaml, complaint := range map[string]string{
-			orders(capped, "table: ELSEWHERE") + "  novel: {create: true}":   "only at a restart",
-			orders("rules: {id: {max: banana}}") + "  novel: {create: true}": "ID",
+			orders(capped, "table: ELSEWHERE") + "  novel: {create: true}":          "only at a restart",
+			"streams: {orders: {rules: {absent: {max: 1}}}, novel: {create: true}}": "ABSENT",
 		} {
 			w.contains("the error", fmt.Sprint(w.gateway().Reload(w.Context(), w.load(yaml))), complaint)
 		}

@@ -249,7 +249,6 @@ func TestDroppedLetterTableIsMadeAgain(t *testing.T) {
 		w.sql.locked(func() { w.sql.drop(tableName(letterTable)) })
 		w.send(plain(badRow))
 		w.await(10*time.Minute, "new table", func() bool { return w.sql.times("create") == 3 })
-		w.resolveAny(Verify)
 		w.settle()
 		w.equal("letters", len(w.letters()), 1)
 	})

@@ -428,8 +428,10 @@ func (s *shard) sweep(pause time.Duration) error {
 	s.swept = now
 	limits := s.stream.gateway.config().Limits
 	x := &expireEvent{Producers: before(now, limits.ProducerTTL), Keys: before(now, limits.KeyTTL), Seen: before(now, 0)}
-	if d := s.stream.settings().Dedupe; d != nil {
-		x.Seen = before(now, d.Window)
+	if settings := s.stream.settings(); settings.Dedupe != nil {
+		x.Seen = before(now, settings.Dedupe.Window)
+	} else if !settings.served {
+		x.Seen = 0 // It may be put back, and its window is not known meanwhile.
 	}
 	// A producer that is connected is not idle, however long it is silent.
 	for name, sess := range s.sessions {
