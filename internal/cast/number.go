@@ -208,7 +208,8 @@ func (c *Caster) numberText(v format.Value, t schema.Type) ([]byte, *format.Faul
 	case format.Number, format.Float:
 		return v.Data, nil
 	case format.String:
-		return bytes.TrimSpace(v.Data), nil
+		text, _, fault := format.ReadNumeral(v, &c.Arena)
+		return bytes.TrimSpace(text), fault
 	case format.Bool:
 		if v.Data[0] == 't' {
 			return oneText, nil

@@ -17,13 +17,16 @@ var newFieldModes = map[string]rowplan.NewField{
 // RowOptions returns the part of the settings that decides what becomes of a row.
 func (s Stream) RowOptions(l Limits) rowplan.Options {
 	o := rowplan.Options{
-		OnNewField:   newFieldModes[s.OnNewField.Mode],
-		KeepIn:       s.OnNewField.KeepIn,
-		Widen:        s.Widen,
-		Transform:    s.Transform,
-		Headers:      s.Headers,
-		Rules:        make(map[string]rowplan.Rule, len(s.Rules)),
-		Format:       format.Options{RowsAt: s.RowsAt, MaxRowBytes: int(l.RowBytes), MaxDepth: l.Depth},
+		OnNewField: newFieldModes[s.OnNewField.Mode],
+		KeepIn:     s.OnNewField.KeepIn,
+		Widen:      s.Widen,
+		Transform:  s.Transform,
+		Headers:    s.Headers,
+		Rules:      make(map[string]rowplan.Rule, len(s.Rules)),
+		Format: format.Options{
+			RowsAt: s.RowsAt, CSV: format.CSVOptions(s.CSV),
+			MaxBatchBytes: int(l.BatchBytes), MaxRowBytes: int(l.RowBytes), MaxDepth: l.Depth,
+		},
 		MaxColumns:   l.Columns,
 		BinaryInput:  s.BinaryInput,
 		BinaryOutput: s.binaryOutput(),

@@ -60,10 +60,19 @@ type Stream struct {
 	PipeBinaryFormat  string `yaml:"pipe_binary_format"` // base64, hex, or empty for what such a pipe usually reads
 	TimeZone          string `yaml:"time_zone"`
 	DateFormat        string `yaml:"date_format"`
+	CSV               CSV    `yaml:"csv"`
 
 	Shards  int    `yaml:"shards"`
 	Order   string `yaml:"order"`
 	MaxDisk Size   `yaml:"max_disk"` // 0 means a fair share of Buffer.MaxDisk
+}
+
+// CSV settles what would otherwise be told from the text of a CSV or TSV batch.
+type CSV struct {
+	Delimiter string   `yaml:"delimiter"`
+	Decimal   string   `yaml:"decimal"`  // point or comma
+	Encoding  string   `yaml:"encoding"` // of text that is not UTF-8
+	Nulls     []string `yaml:"nulls"`
 }
 
 // NewField says what becomes of a field that has no column.

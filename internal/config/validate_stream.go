@@ -119,6 +119,9 @@ func (s *Stream) checkRowOptions(c checker) {
 	}
 	all := s.RowOptions(Default().Limits)
 	compiles(c.at("rows_at"), schema.Table{}, rowplan.Options{Format: all.Format})
+	if err := all.Format.CSV.Check(); err != nil {
+		c.at("csv").failf("is not valid: %v", err)
+	}
 	zoneOK := compiles(c.at("time_zone"), schema.Table{}, rowplan.Options{TimeZone: all.TimeZone})
 	if !compiles(c.at("date_format"), schema.Table{}, rowplan.Options{DateFormat: all.DateFormat}) || !zoneOK {
 		return

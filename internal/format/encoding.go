@@ -13,27 +13,51 @@ func hasPrefix(b []byte, prefix string) bool {
 	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
 }
 
+var errHalfCharacter = &Error{Message: "the text is UTF-16 but ends in the middle of a character; send all of it, or convert it to UTF-8"}
+
+const (
+	gzipMagic = "\x1f\x8b"
+	zstdMagic = "\x28\xb5\x2f\xfd"
+)
+
+// notText is how files that are mistaken for text begin.
+var notText = []struct{ magic, message string }{
+	{gzipMagic, "the rows are still gzip-compressed; send Content-Encoding: gzip, and compress them only once"},
+	{zstdMagic, "the rows are still zstd-compressed; send Content-Encoding: zstd, and compress them only once"},
+	{avroMagic, "this is an Avro container file; send Content-Type: application/avro"},
+	{"\xff\xfe\x00\x00", "the text is UTF-32; convert it to UTF-8"},
+	{"\x00\x00\xfe\xff", "the text is UTF-32; convert it to UTF-8"},
+	{"PK\x03\x04", "this is a workbook or a zip archive; save the sheet as CSV, or unpack the archive"},
+	{"\xd0\xcf\x11\xe0", "this is an Excel workbook; save the sheet as CSV"},
+	{"PAR1\x15", "this is a Parquet file; convert it to JSON, CSV or Avro, or load it with Snowflake's COPY"},
+}
+
+// textOrder returns the byte order of text that begins with head if it is UTF-16, and nil for other text.
+func textOrder(head []byte) (order binary.ByteOrder, err error) {
+	for _, known := range notText {
+		if hasPrefix(head, known.magic) {
+			return nil, &Error{Message: known.message}
+		}
+	}
+	switch {
+	case hasPrefix(head, "\xff\xfe"), len(head) >= 4 && head[0] != 0 && head[1] == 0 && head[2] != 0 && head[3] == 0:
+		order = binary.LittleEndian
+	case hasPrefix(head, "\xfe\xff"), len(head) >= 4 && head[0] == 0 && head[1] != 0 && head[2] == 0 && head[3] != 0:
+		order = binary.BigEndian
+	}
+	return order, nil
+}
+
 // asUTF8 returns a text batch as UTF-8 without a byte-order mark, converting UTF-16 into *scratch. It does
 // not check the result, so that bad text refuses only the row that holds it.
 func asUTF8(data []byte, scratch *[]byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case hasPrefix(data, "\x1f\x8b"):
-		return nil, &Error{Message: "the rows are still gzip-compressed; send Content-Encoding: gzip, and compress them only once"}
-	case hasPrefix(data, "\x28\xb5\x2f\xfd"):
-		return nil, &Error{Message: "the rows are still zstd-compressed; send Content-Encoding: zstd, and compress them only once"}
-	case hasPrefix(data, "Obj\x01"):
-		return nil, &Error{Message: "this is an Avro container file; send Content-Type: application/avro"}
-	case hasPrefix(data, "\xff\xfe\x00\x00"), hasPrefix(data, "\x00\x00\xfe\xff"):
-		return nil, &Error{Message: "the text is UTF-32; convert it to UTF-8"}
-	case hasPrefix(data, "\xff\xfe"), len(data) >= 4 && data[0] != 0 && data[1] == 0 && data[2] != 0 && data[3] == 0:
-		order = binary.LittleEndian
-	case hasPrefix(data, "\xfe\xff"), len(data) >= 4 && data[0] == 0 && data[1] != 0 && data[2] == 0 && data[3] != 0:
-		order = binary.BigEndian
+	order, err := textOrder(data)
+	if err != nil {
+		return nil, err
 	}
 	if order != nil {
 		if len(data)%2 != 0 {
-			return nil, &Error{Message: "the text is UTF-16 but ends in the middle of a character; send all of it, or convert it to UTF-8"}
+			return nil, errHalfCharacter
 		}
 		*scratch = appendUTF16((*scratch)[:0], data, order)
 		data = *scratch

@@ -5,49 +5,81 @@
 // batch is unreadable as a whole, and nothing read from it may be kept.
 package format
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Kind is a format of batches.
 type Kind uint8
 
-// The formats. Their numbers are stored with dead letters.
+// The formats.
 const (
-	JSON Kind = iota // one object a line, objects spread over lines, or an array of objects
-	CSV
-	TSV
-	Avro
-	Protobuf
+	JSON     Kind = iota // one object a line, objects spread over lines, or an array of objects
+	CSV                  // a header, then a row a line
+	TSV                  // the same, with a tab as the likeliest delimiter
+	Avro                 // a container file; or, with Spec.Schema, datums framed by AppendDelimited
+	Protobuf             // messages framed by AppendDelimited
 )
 
+// kindNames are stored with dead letters, and so never change.
+var kindNames = []string{"json", "csv", "tsv", "avro", "protobuf"}
+
 func (k Kind) String() string {
-	if names := [...]string{"json", "csv", "tsv", "avro", "protobuf"}; int(k) < len(names) {
-		return names[k]
+	if int(k) < len(kindNames) {
+		return kindNames[k]
 	}
 	return fmt.Sprintf("format %d", uint8(k))
 }
 
-// Spec is what a batch says of itself.
+// MarshalText gives the format's name.
+func (k Kind) MarshalText() ([]byte, error) {
+	if int(k) >= len(kindNames) {
+		return nil, fmt.Errorf("%s has no name", k)
+	}
+	return []byte(kindNames[k]), nil
+}
+
+// UnmarshalText reads a format's name.
+func (k *Kind) UnmarshalText(name []byte) error {
+	i := slices.Index(kindNames, string(name))
+	if i < 0 {
+		return fmt.Errorf("the format %.40q is not taken; name json, csv, tsv, avro or protobuf", name)
+	}
+	*k = Kind(i)
+	return nil
+}
+
+// Spec is what a batch says of itself. Its JSON form is stored with dead letters: it may grow, but not change.
 type Spec struct {
-	Kind       Kind
-	Descriptor []byte // Protobuf: a FileDescriptorSet
-	Message    string // Protobuf: the full name of a row's message
+	Kind       Kind   `json:"format"`
+	Descriptor []byte `json:"descriptor,omitempty"` // Protobuf: a FileDescriptorSet
+	Message    string `json:"message,omitempty"`    // Protobuf: the full name of a row's message
+	Schema     string `json:"schema,omitempty"`     // Avro: the writer's schema, for datums outside a container
+	Encoding   string `json:"encoding,omitempty"`   // CSV and TSV: as in CSVOptions, over which it wins
 }
 
 // The limits that a zero in Options stands for.
 const (
-	DefaultMaxRowBytes = 3 << 20
-	DefaultMaxDepth    = 128
+	DefaultMaxBatchBytes = 16 << 20
+	DefaultMaxRowBytes   = 3 << 20
+	DefaultMaxDepth      = 128
 )
 
 // Options is what a stream's settings say about reading its batches.
 type Options struct {
-	RowsAt      string // JSON: the dotted path, within each object, of the array that holds the rows
-	MaxRowBytes int
-	MaxDepth    int // levels of nesting, of which the row is the first
+	RowsAt        string // JSON: the dotted path, within each object, of the array that holds the rows
+	CSV           CSVOptions
+	MaxBatchBytes int // Avro: of a container's blocks, decompressed
+	MaxRowBytes   int
+	MaxDepth      int // levels of nesting, of which the row is the first
 }
 
 // WithDefaults fills in the limits that are zero.
 func (o Options) WithDefaults() Options {
+	if o.MaxBatchBytes <= 0 {
+		o.MaxBatchBytes = DefaultMaxBatchBytes
+	}
 	if o.MaxRowBytes <= 0 {
 		o.MaxRowBytes = DefaultMaxRowBytes
 	}
@@ -84,8 +116,15 @@ type Decoder interface {
 }
 
 func newDecoder(k Kind) Decoder {
-	if k == JSON {
+	switch k {
+	case JSON:
 		return new(jsonDecoder)
+	case CSV, TSV:
+		return new(csvDecoder)
+	case Avro:
+		return new(avroDecoder)
+	case Protobuf:
+		return new(protoDecoder)
 	}
 	return nil
 }

@@ -41,6 +41,8 @@ type Value struct {
 	// Untyped marks a String from a format that has no types, such as CSV. It is cast like any other text,
 	// but inference may find a number or a boolean in it.
 	Untyped bool
+	// Notation says how an Untyped value spells a number, should it be one. See ReadNumeral.
+	Notation Notation
 }
 
 var trueText, falseText = []byte("true"), []byte("false")
@@ -92,6 +94,12 @@ const (
 	CodeDuplicateKey = "duplicate_key"
 	CodeTooDeep      = "too_deep"
 	CodeRowTooLarge  = "row_too_large"
+
+	CodeInvalidCSV      = "invalid_csv"
+	CodeNotARow         = "not_a_row" // a line of a table that is not data, such as its total
+	CodeNumberFormat    = "number_format"
+	CodeInvalidAvro     = "invalid_avro"
+	CodeInvalidProtobuf = "invalid_protobuf"
 )
 
 // Arena holds the bytes of values that exist nowhere else. What Keep returns stays valid until Reset.

@@ -23,9 +23,12 @@ func inferable(t schema.Type) bool {
 
 // typed finds the number or the boolean in text from a format that has no types. A code such as 007, +49
 // or 12E3 stays text.
-func typed(v format.Value) format.Value {
-	switch text := v.Data; {
-	case !v.Untyped || v.Type != format.String:
+func typed(v format.Value, a *format.Arena) format.Value {
+	if !v.Untyped || v.Type != format.String {
+		return v
+	}
+	switch text, evident, _ := format.ReadNumeral(v, a); {
+	case !evident:
 	case format.NumberEnd(text, 0) == len(text):
 		if string(text) != "-0" && (!bytes.ContainsAny(text, "eE") || bytes.ContainsAny(text[1:], ".+-")) {
 			return format.Value{Type: format.Number, Data: text}
@@ -89,7 +92,14 @@ var faultTooPrecise = &format.Fault{Code: cast.CodeOutOfRange,
 func (r *Runner) fitInferred(c *column, sent format.Value) (format.Value, *format.Fault) {
 	v := sent
 	if c.Type.Kind != schema.Text {
-		v = typed(sent)
+		v = typed(sent, &r.caster.Arena)
+	}
+	if v.Untyped && (c.Type.Kind == schema.Number || c.Type.Kind == schema.Float) { // Here 1,234 can only be a number.
+		text, _, fault := format.ReadNumeral(v, &r.caster.Arena)
+		if fault != nil {
+			return v, fault
+		}
+		v = typed(format.Value{Type: format.String, Data: text, Untyped: true}, &r.caster.Arena)
 	}
 	switch {
 	case !holds(c.Type, v, &r.caster):

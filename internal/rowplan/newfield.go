@@ -60,8 +60,14 @@ func (r *Runner) wantColumns(fields []format.Field) *format.Fault {
 	room := r.plan.options.MaxColumns - len(r.plan.columns)
 	for _, f := range r.binding.newFields {
 		field := &fields[f]
-		if field.Type == format.Null && field.Declared == nil {
+		tooWide := field.Declared != nil && (field.Declared.Precision > schema.MaxPrecision || field.Declared.Scale > schema.MaxScale)
+		if field.Type == format.Null && (field.Declared == nil || tooWide) {
 			continue
+		}
+		if tooWide {
+			return &format.Fault{Field: columnLabel(field.Name), Code: CodeNeedsColumn, Message: fmt.Sprintf(
+				"is declared as a decimal(%d,%d), and Snowflake's numbers end at 38 digits; choose its type by adding the column, "+
+					"as VARCHAR, FLOAT or a narrower NUMBER, or by a cast in the transform", field.Declared.Precision, field.Declared.Scale)}
 		}
 		var err error
 		if r.scratch, err = schema.AppendColumnName(r.scratch[:0], field.Name); err != nil {

@@ -41,7 +41,7 @@ func (s *survey) note(r *Runner) {
 			p = s.open(string(r.nameOf(w)), w)
 		}
 		if w.field.Type != format.Null {
-			p.add(typed(w.field.Value), &r.caster)
+			p.add(typed(w.field.Value, &r.caster.Arena), &r.caster)
 		}
 	}
 }

@@ -79,6 +79,7 @@ const (
 	CodeReadOnly       = "read_only_column"
 	CodeMissingValue   = "missing_value"
 	CodeNeedsWidening  = "needs_widening"
+	CodeNeedsColumn    = "needs_column" // the field's declared type has no like in Snowflake
 	CodeRule           = "rule_violation"
 )
 

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -44,15 +45,10 @@ func formatOfMediaType(name string) (format.Spec, error) {
 	return format.Spec{}, refuse(http.StatusUnsupportedMediaType, "unsupported_format", "the Content-Type %.80q is not taken; %s", name, remedy)
 }
 
-var kindOfName = map[string]format.Kind{
-	"": format.JSON, "json": format.JSON, "csv": format.CSV, "tsv": format.TSV, "avro": format.Avro, "protobuf": format.Protobuf,
-}
-
 func formatOfProto(f *sluicev1.Format) (format.Spec, error) {
-	kind, ok := kindOfName[f.GetName()]
-	if !ok {
-		return format.Spec{}, refuse(http.StatusUnsupportedMediaType, "unsupported_format",
-			"the format %.40q is not taken; name json, csv, tsv, avro or protobuf", f.GetName())
+	var kind format.Kind
+	if err := kind.UnmarshalText([]byte(cmp.Or(f.GetName(), "json"))); err != nil {
+		return format.Spec{}, refuse(http.StatusUnsupportedMediaType, "unsupported_format", "%v", err)
 	}
 	return format.Spec{Kind: kind, Descriptor: f.GetDescriptorSet(), Message: f.GetMessageName()}, nil
 }

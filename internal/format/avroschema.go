@@ -1,0 +1,201 @@
+package format
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/avro"
+
+	"github.com/sluice/sluice/internal/schema"
+)
+
+// avroWire is how a value is encoded.
+type avroWire uint8
+
+const (
+	avroNull avroWire = iota
+	avroBoolean
+	avroLong
+	avroFloat
+	avroDouble
+	avroBytes
+	avroFixed
+	avroEnum
+	avroRecord
+	avroArray
+	avroMap
+	avroUnion
+)
+
+// avroType is a compiled schema. It is immutable, and may refer to itself.
+type avroType struct {
+	wire      avroWire
+	yields    Type
+	column    schema.Type
+	size      int         // fixed
+	perSecond int64       // times and timestamps
+	names     [][]byte    // a record's fields, an enum's symbols
+	parts     []*avroType // a record's fields, a union's branches; the one type of an array's or map's values
+}
+
+// avroSchema is what the rows of a batch are read by.
+type avroSchema struct {
+	source []byte
+	root   *avroType // a record
+}
+
+var avroSchemas schemaCache[*avroSchema]
+
+// wholeNumber holds any long. An int gets it too, since a later schema may promote the field.
+var wholeNumber = schema.Type{Kind: schema.Number, Precision: 19}
+
+var avroPrimitives = map[string]avroType{
+	"null":    {wire: avroNull, column: schema.Of(schema.Variant)},
+	"boolean": {wire: avroBoolean, yields: Bool, column: schema.Of(schema.Boolean)},
+	"int":     {wire: avroLong, yields: Number, column: wholeNumber},
+	"long":    {wire: avroLong, yields: Number, column: wholeNumber},
+	"float":   {wire: avroFloat, yields: Float, column: schema.Of(schema.Float)},
+	"double":  {wire: avroDouble, yields: Float, column: schema.Of(schema.Float)},
+	"bytes":   {wire: avroBytes, yields: Binary, column: schema.Of(schema.Binary)},
+	"string":  {wire: avroBytes, yields: String, column: schema.Of(schema.Text)},
+	"fixed":   {wire: avroFixed, yields: Binary, column: schema.Of(schema.Binary)},
+	"enum":    {wire: avroEnum, yields: String, column: schema.Of(schema.Text)},
+	"record":  {wire: avroRecord, column: schema.Of(schema.Object)},
+	"error":   {wire: avroRecord, column: schema.Of(schema.Object)},
+	"map":     {wire: avroMap, column: schema.Of(schema.Object)},
+	"array":   {wire: avroArray, column: schema.Of(schema.Array)},
+	"union":   {wire: avroUnion, column: schema.Of(schema.Variant)},
+}
+
+var avroTimes = map[string]struct {
+	yields    Type
+	perSecond int64
+}{
+	"int date": {Date, 1}, "int time-millis": {Time, 1e3}, "long time-micros": {Time, 1e6},
+	"long timestamp-millis": {TimestampLTZ, 1e3}, "long local-timestamp-millis": {TimestampNTZ, 1e3},
+	"long timestamp-micros": {TimestampLTZ, 1e6}, "long local-timestamp-micros": {TimestampNTZ, 1e6},
+	"long timestamp-nanos": {TimestampLTZ, 1e9}, "long local-timestamp-nanos": {TimestampNTZ, 1e9},
+}
+
+// The sizes of the fixed types that have a meaning, and the widest decimal that is read.
+const (
+	uuidBytes        = 16
+	durationBytes    = 12
+	maxDecimalDigits = 1000
+)
+
+func compileAvro(source []byte) (*avroSchema, error) {
+	if len(source) > maxSchemaBytes {
+		return nil, &Error{Message: "the Avro schema is over 1 MiB; shorten it"}
+	}
+	parsed, err := avro.Parse(string(source), avro.WithLaxNames(nil))
+	if err != nil {
+		return nil, &Error{Message: fmt.Sprintf("the Avro schema is not valid: %.300s", err)}
+	}
+	c := avroCompiler{named: map[string]*avroType{}}
+	root := c.compile(parsed.Root(), "")
+	if c.err != nil {
+		return nil, c.err
+	}
+	if root.wire != avroRecord {
+		root = &avroType{wire: avroRecord, names: [][]byte{[]byte("value")}, parts: []*avroType{root}}
+	}
+	return &avroSchema{source: []byte(string(source)), root: root}, nil
+}
+
+type avroCompiler struct {
+	named map[string]*avroType
+	err   error
+}
+
+func fullName(name, namespace string) string {
+	if namespace == "" || strings.Contains(name, ".") {
+		return name
+	}
+	return namespace + "." + name
+}
+
+func (c *avroCompiler) compile(n *avro.SchemaNode, namespace string) *avroType {
+	t, ok := avroPrimitives[n.Type]
+	if !ok {
+		known := cmp.Or(c.named[fullName(n.Type, namespace)], c.named[strings.TrimPrefix(n.Type, ".")])
+		if known == nil {
+			c.err = &Error{Message: fmt.Sprintf("the Avro schema uses the type %.80q before defining it; define it at its first use", n.Type)}
+			return &t
+		}
+		return known
+	}
+	if t.wire == avroRecord || t.wire == avroEnum || t.wire == avroFixed {
+		name := fullName(n.Name, n.Namespace)
+		c.named[name], namespace = &t, name[:max(strings.LastIndexByte(name, '.'), 0)]
+	}
+	switch t.size = n.Size; t.wire {
+	case avroRecord:
+		for i := range n.Fields {
+			t.names, t.parts = append(t.names, []byte(n.Fields[i].Name)), append(t.parts, c.compile(withFieldsLogicalType(&n.Fields[i]), namespace))
+		}
+	case avroEnum:
+		for _, symbol := range n.Symbols {
+			t.names = append(t.names, []byte(symbol))
+		}
+	case avroArray:
+		t.parts = []*avroType{c.compile(n.Items, namespace)}
+	case avroMap:
+		t.parts = []*avroType{c.compile(n.Values, namespace)}
+	case avroUnion:
+		c.compileUnion(&t, n, namespace)
+	default:
+		c.applyLogicalType(&t, n)
+	}
+	return &t
+}
+
+// withFieldsLogicalType returns a field's type. Some writers put the logical type beside it, not in it.
+func withFieldsLogicalType(f *avro.SchemaField) *avro.SchemaNode {
+	logical, _ := f.Props["logicalType"].(string)
+	target := &f.Type
+	for i := range f.Type.Branches {
+		if target = &f.Type.Branches[i]; target.Type != "null" {
+			break
+		}
+	}
+	if logical != "" && target.LogicalType == "" {
+		precision, _ := f.Props["precision"].(int64)
+		scale, _ := f.Props["scale"].(int64)
+		target.LogicalType, target.Precision, target.Scale = logical, int(precision), int(scale)
+	}
+	return &f.Type
+}
+
+// compileUnion gives a union of null and one other type that type's column.
+func (c *avroCompiler) compileUnion(t *avroType, n *avro.SchemaNode, namespace string) {
+	var filled []*avroType
+	for i := range n.Branches {
+		branch := c.compile(&n.Branches[i], namespace)
+		if t.parts = append(t.parts, branch); branch.wire != avroNull {
+			filled = append(filled, branch)
+		}
+	}
+	if len(filled) == 1 {
+		t.column = filled[0].column
+	}
+}
+
+// applyLogicalType leaves one that is unknown, or does not suit its type, as that type. Avro asks for this.
+func (c *avroCompiler) applyLogicalType(t *avroType, n *avro.SchemaNode) {
+	if unit, ok := avroTimes[n.Type+" "+n.LogicalType]; ok {
+		t.yields, t.perSecond, t.column = unit.yields, unit.perSecond, schema.Of(schema.Date+schema.Kind(unit.yields-Date))
+	}
+	switch {
+	case t.yields != Binary:
+	case n.LogicalType == "decimal" && n.Precision > maxDecimalDigits:
+		c.err = &Error{Message: fmt.Sprintf("the Avro schema has a decimal of over %d digits; declare a smaller precision", maxDecimalDigits)}
+	case n.LogicalType == "decimal" && n.Precision > 0 && n.Scale >= 0 && n.Scale <= n.Precision:
+		t.yields, t.column = Number, schema.Type{Kind: schema.Number, Precision: n.Precision, Scale: n.Scale}
+	case n.LogicalType == "uuid" && t.size == uuidBytes:
+		t.yields, t.column = String, schema.Of(schema.Text)
+	case n.LogicalType == "duration" && t.size == durationBytes:
+		t.yields, t.column = Object, schema.Of(schema.Object)
+	}
+}

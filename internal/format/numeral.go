@@ -1,0 +1,107 @@
+package format
+
+import "bytes"
+
+// Notation says how a table writes its numbers. It matters for text such as 1,234 or 1.234, which is one
+// number in London and another in Berlin.
+type Notation uint8
+
+// The notations.
+const (
+	PlainNotation Notation = iota // 1.234 is a fraction; 1,234 is in doubt
+	DecimalPoint                  // 1.234 is a fraction; 1,234 is whole
+	DecimalComma                  // 1,234 is a fraction; 1.234 is whole
+	EitherMark                    // 12.5 and 12,5 are fractions; 1.234 and 1,234 are in doubt
+)
+
+// notationNames are stored in the originals of dead letters, and so never change.
+var notationNames = []string{"plain", "point", "comma", "either"}
+
+var (
+	faultMarkInDoubt = &Fault{Code: CodeNumberFormat, Message: "has a mark that may separate either thousands or decimals; " +
+		"set csv.decimal to point or comma"}
+	faultDecimalComma = &Fault{Code: CodeNumberFormat, Message: "has a decimal comma; set csv.decimal: comma, or write a point"}
+	faultDecimalPoint = &Fault{Code: CodeNumberFormat, Message: "has commas between thousands, but the table has decimal commas; " +
+		"set csv.decimal: point, or write all numbers one way"}
+)
+
+var groupSeparators = []string{",", ".", " ", "\u00a0", "\u202f", "'", "\u2019"}
+
+const minusSign = "\u2212"
+
+// numeral is text read as a number with a given decimal mark.
+type numeral struct{ ok, grouped, fraction bool }
+
+func readNumeral(text []byte, mark byte) (n numeral) {
+	if hasPrefix(text, "-") {
+		text = text[1:]
+	} else if hasPrefix(text, minusSign) {
+		text = text[len(minusSign):]
+	}
+	i := digitsEnd(text, 0)
+	if i < 0 {
+		return numeral{}
+	}
+	if i <= 3 && i < len(text) && text[i] != mark && text[0] != '0' {
+		for _, separator := range groupSeparators {
+			for hasPrefix(text[i:], separator) && digitsEnd(text, i+len(separator)) == i+len(separator)+3 {
+				i, n.grouped = i+len(separator)+3, true
+			}
+			if n.grouped {
+				break
+			}
+		}
+	}
+	if n.fraction = i < len(text) && text[i] == mark; n.fraction {
+		if i = digitsEnd(text, i+1); i < 0 {
+			return numeral{}
+		}
+	}
+	if i+1 < len(text) && text[i]|0x20 == 'e' && !n.grouped {
+		if i++; text[i] == '+' || text[i] == '-' {
+			i++
+		}
+		i = digitsEnd(text, i)
+	}
+	n.ok = i == len(text)
+	return n
+}
+
+// ReadNumeral respells an Untyped value that is a number in its Notation as a plain one: 1.234,5 becomes
+// 1234.5. Any other text comes back as it is. evident is false for the likes of 555 123 456 and 100,200,
+// which are numbers only where a number is expected. There is a fault if reading it would take a guess.
+func ReadNumeral(v Value, a *Arena) (text []byte, evident bool, fault *Fault) {
+	if !v.Untyped || v.Notation <= DecimalPoint && NumberEnd(v.Data, 0) == len(v.Data) {
+		return v.Data, true, nil
+	}
+	text = bytes.TrimSpace(v.Data)
+	point, comma := readNumeral(text, '.'), readNumeral(text, ',')
+	differ := point.ok && comma.ok && point.fraction != comma.fraction
+	n, mark := point, byte('.')
+	switch {
+	case !point.ok && !comma.ok:
+		return v.Data, true, nil
+	case differ && (v.Notation == EitherMark || v.Notation == PlainNotation && point.grouped):
+		return v.Data, false, faultMarkInDoubt
+	case !point.ok && v.Notation <= DecimalPoint:
+		return v.Data, false, faultDecimalComma
+	case !comma.ok && v.Notation == DecimalComma && point.grouped:
+		return v.Data, false, faultDecimalPoint
+	case !point.ok, comma.ok && v.Notation == DecimalComma:
+		n, mark = comma, ','
+	}
+	plain := a.Tail()
+	if hasPrefix(text, minusSign) {
+		plain = append(plain, '-')
+	}
+	for _, c := range text {
+		if c == mark {
+			plain = append(plain, '.')
+		} else if isDigit(c) || c == '-' || c == '+' || c == 'e' || c == 'E' {
+			plain = append(plain, c)
+		}
+	}
+	return a.Keep(plain), (n.fraction || !n.grouped) && len(text) == len(v.Data), nil
+}
+
+func isNumeral(text []byte) bool { return readNumeral(text, '.').ok || readNumeral(text, ',').ok }

@@ -1,0 +1,135 @@
+package format
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+)
+
+func newJSONCutter(s *Splitter, head []byte) cutter {
+	if probe := (jsonDecoder{batch: head}); probe.isArray(skipSpace(head, 0)) {
+		return arrayCutter{s}
+	}
+	return lineCutter{s}
+}
+
+// lineCutter cuts objects that follow one another, on one line each or on several.
+type lineCutter struct{ *Splitter }
+
+func (lineCutter) resume(Position) error { return nil }
+
+func (c lineCutter) next() (Piece, error) {
+	for {
+		var taken []byte
+		err := c.cut(0, "line", func(text []byte, last, _ bool) error {
+			if taken = text; !last {
+				body := c.withoutMark(text)
+				if taken = text[:len(text)-len(body)+lastRowStart(body)]; len(taken) == len(text)-len(body) {
+					return errNeedMore
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return Piece{}, err
+		}
+		if len(taken) == 0 {
+			return Piece{}, io.EOF
+		}
+		p := Piece{Data: c.withoutMark(taken), FirstRow: c.at.Rows + 1, RowShift: c.at.Rows}
+		blank := skipSpace(p.Data, 0) == len(p.Data)
+		c.at.Rows += int64(bytes.Count(taken, []byte("\n")))
+		c.at.Unterminated = taken[len(taken)-1] != '\n'
+		if err := c.consumeText(taken); err != nil || !blank {
+			return p, err
+		}
+	}
+}
+
+// lastRowStart returns the last offset in text, which starts with a row, at which another row may start; or 0.
+// A line starts a row if it opens an object, is indented no further than the first, and is not a value that the
+// text before it awaits. A line that is a whole object by itself also ends one.
+func lastRowStart(text []byte) int {
+	first := skipSpace(text, 0)
+	if first == len(text) {
+		return bytes.LastIndexByte(text, '\n') + 1
+	}
+	indent := first - bytes.LastIndexByte(text[:first], '\n') - 1
+	firstEnd := nextBreak(text, first)
+	oneLine := skipValue(text[:firstEnd], first) >= 0 // The rows are not pretty-printed.
+	for end := len(text); ; {
+		start := bytes.LastIndexByte(text[:end], '\n') + 1
+		at := skipSpace(text[:end], start)
+		if at < end && text[at] == '{' && (at-start <= indent || oneLine) {
+			before := bytes.TrimRight(text[:start], " \t\r\n")
+			awaited := len(before) > 0 && strings.IndexByte("[,:", before[len(before)-1]) >= 0
+			whole := end < len(text) && skipValue(text[:end], at) >= 0
+			if whole && (!awaited || oneLine && at-start <= indent) {
+				return end + 1
+			} else if !awaited {
+				return start
+			}
+		}
+		if start == 0 {
+			return 0
+		}
+		end = start - 1
+	}
+}
+
+// arrayCutter cuts one array into smaller ones. A Position is just after an element, so the array may grow.
+type arrayCutter struct{ *Splitter }
+
+func (arrayCutter) resume(Position) error { return nil }
+
+func (c arrayCutter) next() (Piece, error) {
+	var taken []byte
+	var first, count int
+	err := c.cut(2, "element", func(text []byte, last, _ bool) (err error) {
+		taken, first, count, err = c.elements(text, last)
+		return err
+	})
+	if err != nil {
+		return Piece{}, err
+	}
+	c.out = append(append(append(c.out[:0], '['), taken[first:]...), ']')
+	p := Piece{Data: c.out, FirstRow: c.at.Rows + 1, RowShift: c.at.Rows}
+	c.at.Rows += int64(count)
+	return p, c.consumeText(taken)
+}
+
+// elements finds the whole elements with which text begins, going by quotes and brackets alone.
+func (c arrayCutter) elements(text []byte, last bool) (taken []byte, first, count int, err error) {
+	end := len(text) - len(c.withoutMark(text))
+	for ; ; count++ {
+		opening := c.at.Rows == 0 && count == 0
+		lead := skipSpace(text, end)
+		start := skipSpace(text, min(lead+1, len(text)))
+		if opening && hasPrefix(text[start:], "]") {
+			lead, start = start, skipSpace(text, start+1)
+		}
+		stop, problem := skipValue(text, start), ""
+		switch closes := hasPrefix(text[lead:], "]"); {
+		case closes && start < len(text):
+			problem = "there is more after the array; send one array, or one object a line"
+		case lead < len(text) && !closes && !opening && text[lead] != ',', stop == start:
+			problem = "the array is not valid JSON; check its commas and brackets"
+		case stop >= 0 && stop < len(text):
+			if end = stop; count == 0 {
+				first = start
+			}
+			continue
+		case last && !closes:
+			problem = "the array ends too early, as if it was cut short or is still being written"
+		case count > 0:
+			return text[:end], first, count, nil
+		case last:
+			return nil, 0, 0, io.EOF
+		default:
+			return nil, 0, 0, errNeedMore
+		}
+		// The elements before the mistake are held back too, so that a small array is taken whole or not at all.
+		return nil, 0, 0, &Error{Message: fmt.Sprintf("after element %d, %s", c.at.Rows+int64(count), problem)}
+	}
+}
