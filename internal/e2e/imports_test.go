@@ -21,7 +21,7 @@ var rooms = []string{
 	"server/internal/telemetry",
 	"server/internal/ingest",
 	"channels",
-	"internal/models", "internal/warehouse", "internal/snowpipe",
+	"internal/preflight", "internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
 	"internal/sample",
 	"internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
