@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
@@ -48,7 +49,7 @@ func (l *lane) resolve(ctx context.Context, how Resolution) (Resolved, error) {
 	if err != nil {
 		return Resolved{}, err
 	}
-	through, outcome, err := decide(chunks, status.Mark.Committed, how)
+	through, outcome, err := decide(chunks, status.Mark, how)
 	if err != nil {
 		return Resolved{}, err
 	}
@@ -69,22 +70,28 @@ func (l *lane) resolve(ctx context.Context, how Resolution) (Resolved, error) {
 	return outcome, nil
 }
 
-// A doubtfulChunk was sent, and is not known to be committed.
+// searchRows is about how many rows are looked for at once, which bounds the
+// memory that a large backlog takes.
+const searchRows = 200_000
+
+// A doubtfulChunk is not known to be committed.
 type doubtfulChunk struct {
 	last        position
 	rows, found uint64
 }
 
 // decide returns the position up to which rows are not to be sent again.
-func decide(chunks []doubtfulChunk, committed position, how Resolution) (position, Resolved, error) {
-	through, outcome := committed, Resolved{}
+func decide(chunks []doubtfulChunk, mark channels.Mark, how Resolution) (position, Resolved, error) {
+	through, outcome, missing := mark.Committed, Resolved{}, false
 	for _, c := range chunks {
 		switch {
 		case how == Skip:
 			through, outcome.Dropped = c.last, outcome.Dropped+c.rows
 		case c.found == 0:
-			outcome.Resent += c.rows
-		case outcome.Resent > 0:
+			if missing = true; c.last <= mark.Reserved {
+				outcome.Resent += c.rows
+			}
+		case missing:
 			return 0, outcome, refuse(Conflict, "verify_inconclusive", "later doubtful rows are in the table and earlier ones are not, "+
 				"so some were deleted or refused; choose --skip, or delete the later rows and verify again")
 		default:
@@ -98,44 +105,68 @@ func decide(chunks []doubtfulChunk, committed position, how Resolution) (positio
 }
 
 // doubtful reads the chunks in doubt, and under Verify looks for their rows.
-func (l *lane) doubtful(ctx context.Context, mark channels.Mark, how Resolution) ([]doubtfulChunk, error) {
-	var search *rowSearch
+func (l *lane) doubtful(ctx context.Context, mark channels.Mark, how Resolution) (chunks []doubtfulChunk, err error) {
 	switch how {
 	case Resend, Skip:
+		err = l.chunksAfter(ctx, mark.Committed, func(c channels.Chunk) bool {
+			if c.First <= mark.Reserved {
+				chunks = append(chunks, doubtfulChunk{last: c.Last, rows: uint64(c.Rows)})
+			}
+			return c.Last < mark.Reserved
+		})
 	case Verify:
-		var err error
-		if search, err = l.newRowSearch(); err != nil {
-			return nil, err
-		}
-		defer search.zstd.Close()
+		chunks, err = l.verify(ctx, mark)
 	default:
-		return nil, refuse(Invalid, "invalid_resolution", "choose one of verify, resend and skip")
+		err = refuse(Invalid, "invalid_resolution", "choose one of verify, resend and skip")
 	}
-
-	var chunks []doubtfulChunk
-	var indexErr error
-	yield := func(c channels.Chunk) bool {
-		if c.First > mark.Reserved {
-			return false
-		}
-		if search != nil {
-			indexErr = search.index(c, len(chunks))
-		}
-		chunks = append(chunks, doubtfulChunk{last: c.Last, rows: uint64(c.Rows)})
-		return indexErr == nil
-	}
-	r := laneReader{lane: l, after: mark.Committed, buf: new([]byte), yield: yield}
-	err := retryTrimmed(func() error {
-		r.offset, _ = l.bounds()
-		return r.run(ctx, 0)
-	})
-	if err = errors.Join(err, indexErr); err == nil && search != nil {
-		err = search.run(ctx, l.shard.stream.gateway.warehouse, chunks)
-	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.As(err, new(*Error)) {
 		return nil, refuse(Unavailable, "not_verified", "the doubtful rows could not be looked for: %v", err)
 	}
 	return chunks, err
+}
+
+func (l *lane) chunksAfter(ctx context.Context, after position, yield func(channels.Chunk) bool) error {
+	r := laneReader{lane: l, after: after, buf: new([]byte), yield: yield}
+	return retryTrimmed(func() error {
+		r.offset, _ = l.bounds()
+		return r.run(ctx, 0)
+	})
+}
+
+// verify looks for the rows that were sent, and for later ones as long as it
+// finds any: a log that was restored from a backup has forgotten sending them.
+func (l *lane) verify(ctx context.Context, mark channels.Mark) ([]doubtfulChunk, error) {
+	var chunks []doubtfulChunk
+	for after := mark.Committed; ; {
+		next, err := l.searchAfter(ctx, after)
+		if err != nil || len(next) == 0 {
+			return chunks, err
+		}
+		chunks, after = append(chunks, next...), next[len(next)-1].last
+		if after >= mark.Reserved && !slices.ContainsFunc(next, func(c doubtfulChunk) bool { return c.found > 0 }) {
+			return chunks, nil
+		}
+	}
+}
+
+// searchAfter looks for the next searchRows rows.
+func (l *lane) searchAfter(ctx context.Context, after position) ([]doubtfulChunk, error) {
+	search, err := l.newRowSearch()
+	if err != nil {
+		return nil, err
+	}
+	defer search.zstd.Close()
+	var chunks []doubtfulChunk
+	var indexErr error
+	err = l.chunksAfter(ctx, after, func(c channels.Chunk) bool {
+		indexErr = search.index(c, len(chunks))
+		chunks = append(chunks, doubtfulChunk{last: c.Last, rows: uint64(c.Rows)})
+		return indexErr == nil && c.Last-after < searchRows
+	})
+	if err = errors.Join(err, indexErr); err != nil {
+		return nil, err
+	}
+	return chunks, search.run(ctx, l.shard.stream.gateway.warehouse, chunks)
 }
 
 // A rowSearch looks for rows in a table by their ids.
