@@ -34,6 +34,24 @@ func (c *CTE) Recursion() *SetOp {
 	return union
 }
 
+// HasDerivedKey reports whether the query implies a unique key, by GROUP BY or by
+// QUALIFY ROW_NUMBER() = 1. With one, a table that refreshes in full can be read incrementally.
+func (q *Query) HasDerivedKey() bool {
+	block, ok := q.Body.(*Select)
+	if !ok || len(block.GroupBy) > 0 || block.GroupByAll {
+		return ok
+	}
+	test, ok := block.Qualify.(*Binary)
+	if !ok || test.Op != "=" || Format(test.Right) != "1" {
+		return false
+	}
+	call, ok := test.Left.(*Call)
+	return ok && call.Name == "ROW_NUMBER"
+}
+
+// ReadsClock reports whether the call gives the current date or time.
+func (c *Call) ReadsClock() bool { return clockFunctions[c.Name] }
+
 func readsTable(body QueryBody, name string) (reads bool) {
 	Walk(body, func(n Node) bool {
 		t, ok := n.(*TableSource)

@@ -1,0 +1,121 @@
+package models
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/warehouse"
+)
+
+const codeObjectExists = 2002
+
+// ErrUnconfirmed is Apply's refusal of a plan that replaces a table.
+var ErrUnconfirmed = errors.New("the plan replaces a table, which recomputes it and those that read it")
+
+// Apply runs the changes in order, calling done after each. Unless mayReplace
+// is set, a plan with a replacement is refused before anything runs. When
+// Snowflake refuses a change, those that do not depend on it still go ahead.
+func (p *Plan) Apply(ctx context.Context, db *warehouse.DB, mayReplace bool, done func(Change)) error {
+	if p.Count(Replace) > 0 && !mayReplace {
+		return ErrUnconfirmed
+	}
+	if len(p.Changes) == 0 {
+		return nil
+	}
+	return db.WithSession(ctx, func(session *warehouse.DB) error {
+		var errs []error
+		failed := map[*Model]bool{}
+		for _, c := range p.Changes {
+			if c.model != nil && (failed[c.model] || slices.ContainsFunc(c.model.ancestors(), func(up *Model) bool { return failed[up] })) {
+				continue
+			}
+			err := c.run(ctx, session)
+			if err == nil {
+				done(c)
+				continue
+			}
+			errs, failed[c.model] = append(errs, c.explain(err)), true
+			if _, refused := errors.AsType[*warehouse.Error](err); !refused || c.model == nil {
+				break
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func (c Change) run(ctx context.Context, db *warehouse.DB) error {
+	for _, statement := range c.Statements {
+		_, err := db.Exec(ctx, statement)
+		if e, ok := errors.AsType[*warehouse.Error](err); ok && e.Number == codeObjectExists && c.madeMeanwhile(ctx, db) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// madeMeanwhile reports whether another apply has just created the same table.
+func (c Change) madeMeanwhile(ctx context.Context, db *warehouse.DB) bool {
+	if c.model == nil || c.Action != Create {
+		return false
+	}
+	a, err := show(ctx, db, []schema.Name{schemaOf(c.model.Name)})
+	t := a.tables[c.model.Name]
+	return err == nil && t != nil && t.definition != nil && c.model.sameQuery(t.definition)
+}
+
+func (c Change) explain(err error) error {
+	if c.model == nil {
+		return fmt.Errorf("%s %s: %w", c.Action, c.Object, err)
+	}
+	return fmt.Errorf("%s:%d: %s %s: %w", c.model.File, c.model.piece.Line, c.Action, c.Object, err)
+}
+
+// Operation is something that can be done to a deployed model.
+type Operation string
+
+// The operations, spelt as in ALTER DYNAMIC TABLE.
+const (
+	Suspend Operation = "SUSPEND"
+	Resume  Operation = "RESUME"
+	Refresh Operation = "REFRESH"
+)
+
+// Run does the operation to each of the models, which are in the project's
+// order, and calls done after each. Suspending goes from the last model back.
+// Refreshing a table refreshes those it reads, so they are not refreshed twice.
+func (o Operation) Run(ctx context.Context, db *warehouse.DB, models []*Model, done func(*Model)) error {
+	models = slices.Clone(models)
+	if o == Suspend {
+		slices.Reverse(models)
+	}
+	var covered []*Model // to be refreshed by a later statement
+	for _, m := range models {
+		if o == Refresh && slices.ContainsFunc(models, func(later *Model) bool { return later.refreshes(m) }) {
+			covered = append(covered, m)
+			continue
+		}
+		if _, err := db.Exec(ctx, "ALTER DYNAMIC TABLE "+nameSQL(m.Name)+" "+string(o)); err != nil {
+			return fmt.Errorf("%s: %w", m.Name, err)
+		}
+		covered = slices.DeleteFunc(covered, func(up *Model) bool {
+			if m.refreshes(up) {
+				done(up)
+			}
+			return m.refreshes(up)
+		})
+		done(m)
+	}
+	return nil
+}
+
+// refreshes reports whether a refresh of m includes one of other. A table whose
+// scheduler is disabled refreshes alone.
+func (m *Model) refreshes(other *Model) bool {
+	ancestors := m.ancestors()
+	return slices.Contains(ancestors, other) && !m.unscheduled() && !slices.ContainsFunc(ancestors, (*Model).unscheduled)
+}
