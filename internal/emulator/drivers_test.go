@@ -57,7 +57,7 @@ func TestTheGoDriverReadsEveryTypeExactly(t *testing.T) {
 func TestThePythonConnectorCanQuery(t *testing.T) {
 	python := os.Getenv("SLUICE_SNOWFLAKE_PYTHON")
 	if python == "" {
-		t.Skip("set SLUICE_SNOWFLAKE_PYTHON to a Python that has snowflake-connector-python")
+		t.Skip("set SLUICE_SNOWFLAKE_PYTHON to a Python that has snowflake-connector-python 4.x")
 	}
 	dir := t.TempDir()
 	e := started(t, Options{Dir: dir}, openBackend)

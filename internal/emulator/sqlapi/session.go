@@ -122,6 +122,7 @@ func (s Session) parameters() []object {
 	return []object{
 		{"name": "TIMEZONE", "value": s.Zone.String()},
 		{"name": "AUTOCOMMIT", "value": true},
+		{"name": "CLIENT_STAGE_ARRAY_BINDING_THRESHOLD", "value": 0}, // Binds never go through a stage.
 		{"name": "CLIENT_TELEMETRY_ENABLED", "value": false},
 	}
 }

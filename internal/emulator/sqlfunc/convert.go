@@ -8,7 +8,9 @@ import (
 	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
+	"fmt"
 	"hash"
+	"hash/fnv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -64,6 +66,11 @@ func init() {
 		}
 		return sum(c, hmac.New(algorithm, a.bytes(1)), a.bytes(0)), nil
 	})
+	define("HASH", "v+", returns(val.NumberType(19, 0)), func(_ *Call, a values) (any, error) {
+		h := fnv.New64a()
+		fmt.Fprintf(h, "%q", []any(a))
+		return int64(h.Sum64()), nil
+	}).seesNulls = true
 	define("UUID_STRING", "", returns(val.Type{Kind: val.Text, Length: 36}), func(*Call, values) (any, error) {
 		return uuid.NewString(), nil
 	}).Volatile = true

@@ -7,12 +7,16 @@ import os
 import sys
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from importlib.metadata import version
 from urllib.parse import urlparse
 
 # Both must be set before the import. By default the connector loads a native
 # library, and probes cloud metadata addresses at login.
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
 os.environ["SNOWFLAKE_DISABLE_MINICORE"] = "true"
+
+if not version("snowflake-connector-python").startswith("4."):
+    sys.exit("install snowflake-connector-python 4.x: these switches are known to work only there")
 
 import snowflake.connector  # noqa: E402
 
