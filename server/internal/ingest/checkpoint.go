@@ -2,9 +2,9 @@ package ingest
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/shardlog"
@@ -93,7 +93,9 @@ func decodeState(checkpoint []byte) (*state, error) {
 	if d.uint() != checkpointVersion {
 		d.fail()
 	}
-	d.json(&s.summary)
+	if d.json(&s.summary); len(s.Lanes) > maxPipeChannels || slices.Contains(s.Lanes, nil) {
+		d.fail()
+	}
 	for range d.length() {
 		name := d.string()
 		s.producers[name] = decodeProducer(&d)
@@ -170,12 +172,11 @@ func (s *state) recoverEvent(r shardlog.Reader, rec shardlog.Record) error {
 	if err != nil {
 		return err
 	}
-	var e event
-	if len(rec.Head) != 1 || rec.Head[0] != recordEvent || json.Unmarshal(body, &e) != nil {
-		return recordError(rec, errUndecodable)
+	e, err := decodeEvent(rec, body)
+	if err == nil {
+		s.applyEvent(e, rec.Offset)
 	}
-	s.applyEvent(&e, rec.Offset)
-	return nil
+	return err
 }
 
 // scan visits the durable records from an offset on, until visit returns false.

@@ -84,6 +84,15 @@ func (d *decoder) int() int {
 	return int(v)
 }
 
+func (d *decoder) lane() int {
+	n := d.int()
+	if n >= maxPipeChannels {
+		d.fail()
+		return 0
+	}
+	return n
+}
+
 // length reads the size of a list whose items take at least a byte each.
 func (d *decoder) length() int {
 	n := d.int()

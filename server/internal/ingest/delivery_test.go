@@ -189,11 +189,12 @@ func TestDrainDeliversWhatItCanAndDoesNotWaitForAnOutage(t *testing.T) {
 		w.gateway().Drain(ctx)
 		w.equal("the table", w.ids("orders"), []int{1})
 		w.away.Store(true)
-		w.send(plain(badRow))
-		w.gateway().Drain(ctx)
-		w.send(plain(rowsOf(2)))
-		w.gateway().Drain(ctx)
-		w.ok(ctx.Err())
+		for _, data := range []string{badRow, rowsOf(2)} {
+			w.send(plain(data))
+			start := time.Now()
+			w.gateway().Drain(ctx)
+			w.equal("it gave up soon", time.Since(start) < 2*time.Second, true)
+		}
 		w.shutDown()
 		w.refused(plain(rowsOf(3)), Unavailable, "stopping")
 	})

@@ -134,12 +134,17 @@ func (g *Gateway) startDeclared(ctx context.Context) error {
 	return nil
 }
 
-// checkDeclared resolves a configured stream, and keeps a new one from taking by
-// default the table of a stream that the wildcard made.
+// checkDeclared resolves a configured stream, and keeps a new one off a table that
+// is being widened, or is by default that of another. The caller holds creating.
 func (g *Gateway) checkDeclared(name string, cfg *config.Config) error {
 	s, b, err := resolveSettings(name, cfg)
-	if err != nil || s.Table != "" || g.existing(name) != nil {
+	switch {
+	case err != nil || g.existing(name) != nil:
 		return err
+	case g.widened == b.Table:
+		return fmt.Errorf("a column of its table, %s, is being widened; reload once that is done", b.Table)
+	case s.Table != "":
+		return nil
 	}
 	for _, other := range g.all() {
 		if _, _, served := cfg.Stream(other.name); served && other.binding.Table == b.Table {
@@ -161,6 +166,10 @@ func (g *Gateway) start(ctx context.Context, st *stream, isNew bool) error {
 		}
 	}
 	st.recall()
+	if err := st.joinWidening(ctx); err != nil && isNew {
+		st.abandon()
+		return err
+	}
 
 	g.mu.Lock()
 	if g.ctx.Err() != nil {

@@ -31,6 +31,7 @@ type lane struct {
 	waits    place    // what another lane must commit before this one goes on
 	skip     skip     // what the operator is giving up just now
 	obstacle string   // why the channel cannot start
+	stranded bool     // it cannot start for want of an answer from Snowflake
 
 	// resume is where the last read ended. Only the channel's goroutine uses it.
 	resume struct {

@@ -249,7 +249,7 @@ func awaitLetterTable(ctx context.Context, l *lane) error {
 	for delay := time.Second; ; delay = min(2*delay, maxReopenDelay) {
 		err := s.stream.ensureLetterTable(ctx, s.meta().LetterTable)
 		s.mu.Lock()
-		l.obstacle = ""
+		l.obstacle, l.stranded = "", away(err)
 		if err != nil && !away(err) {
 			l.obstacle = err.Error()
 		}

@@ -209,13 +209,14 @@ func (p *producer) encode(e *encoder) {
 }
 
 func decodeProducer(d *decoder) *producer {
-	p := &producer{recent: make([]remembered, d.length())}
-	for i := range p.recent {
-		p.recent[i] = decodeRemembered(d)
+	p, n := new(producer), d.length()
+	p.recent = slices.Grow(p.recent, n)
+	for range n {
+		p.recent = append(p.recent, decodeRemembered(d))
 	}
 	p.floor, p.token = d.uint(), d.string()
 	p.generation, p.permanent, p.seen, p.born = d.uint(), d.bool(), d.uint(), offset(d.uint())
-	p.lane, p.position = d.int(), position(d.uint())
+	p.lane, p.position = d.lane(), position(d.uint())
 	p.followed = bookmark{d.uint(), d.string()}
 	p.safe = bookmark{d.uint(), d.string()}
 	for range d.length() {

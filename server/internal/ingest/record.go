@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"encoding/json"
 	"fmt"
 	"hash/crc32"
 
@@ -124,16 +125,13 @@ func isBatch(r shardlog.Record) bool { return len(r.Head) > 0 && r.Head[0] == re
 // returns a decoder for the rest of the head.
 func (p *placement) decodePlacement(r shardlog.Record) decoder {
 	d := decoder{rest: r.Head[1:]}
-	p.lane, p.first, p.rows = d.int(), position(d.uint()), d.int()
+	p.lane, p.first, p.rows = d.lane(), position(d.uint()), d.int()
 	p.firstLetter, p.letters = position(d.uint()), d.int()
 	p.version = d.uint()
-	p.afterLane, p.after = d.int(), position(d.uint())
+	p.afterLane, p.after = d.lane(), position(d.uint())
 	p.sections = p.sections[:0]
 	for range d.length() {
 		p.sections = append(p.sections, section{d.int(), d.int(), d.int(), d.int(), d.bool(), uint32(d.uint())})
-	}
-	if p.lane >= maxPipeChannels || p.afterLane >= maxPipeChannels {
-		d.fail()
 	}
 	return d
 }
@@ -188,6 +186,16 @@ type event struct {
 	Removed []string `json:"removed,omitempty"`
 	// Retried says that no letter up to here awaits a schema change any more.
 	Retried position `json:"retried,omitempty"`
+}
+
+func decodeEvent(r shardlog.Record, body []byte) (*event, error) {
+	e := new(event)
+	isLane := func(lane int) bool { return letterLane <= lane && lane < maxPipeChannels }
+	if len(r.Head) != 1 || r.Head[0] != recordEvent || json.Unmarshal(body, e) != nil ||
+		e.Mark != nil && !isLane(e.Mark.Lane) || e.Gap != nil && !isLane(e.Gap.Lane) {
+		return nil, recordError(r, errUndecodable)
+	}
+	return e, nil
 }
 
 // letterLane stands for the dead letters' lane where a lane's number is stored.

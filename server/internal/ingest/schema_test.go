@@ -167,9 +167,7 @@ func TestWideningFinishesAfterACrashAtEveryStep(t *testing.T) {
 func TestShardThatFailsMidSwapDoesNotReleaseTheOthers(t *testing.T) {
 	for syncs := 1; syncs <= 4; syncs++ {
 		inWorld(t, sharedTable, func(w *world) {
-			w.send(plain(`{"v":1}`))
-			w.sql.on(moment{statement: "widen-rename-new"}, func() error { return errUnreachable })
-			w.refused(plain(`{"v":3.75}`), Unavailable, "widening")
+			goOn := stopMidSwap(w)
 			left := syncs
 			w.life.Load().failWhen(syscall.EIO, func(op vfs.Op) bool {
 				if op.Kind == vfs.OpSync && strings.Contains(op.Path, "other") {
@@ -180,7 +178,7 @@ func TestShardThatFailsMidSwapDoesNotReleaseTheOthers(t *testing.T) {
 			for range 10 {
 				w.refused(plain(`{"v":2}`), Unavailable, "widening")
 			}
-			w.sql.on(moment{statement: "widen-rename-new"}, nil)
+			goOn()
 			w.persist(plain(`{"v":3.75}`))
 			w.wantValues("V", "1", "3.75")
 		})
@@ -310,4 +308,49 @@ func TestRefusedBatchLeavesNoKeysBehind(t *testing.T) {
 		w.send(plain(rowsOf(4)))
 		w.wantDelivered(1, 2, 3, 4)
 	})
+}
+
+// stopMidSwap leaves column V renamed away, with the gateway trying to go on.
+func stopMidSwap(w *world) (goOn func()) {
+	w.send(plain(`{"v":1}`))
+	w.sql.on(moment{statement: "widen-rename-new"}, func() error { return errUnreachable })
+	w.refused(plain(`{"v":3.75}`), Unavailable, "widening")
+	return func() { w.sql.on(moment{statement: "widen-rename-new"}, nil) }
+}
+
+func TestTableIsLeftAloneMidSwapWhileTheLogIsDown(t *testing.T) {
+	inWorld(t, wildcard, func(w *world) {
+		goOn := stopMidSwap(w)
+		l := w.life.Load()
+		l.fs.SetFault(func(vfs.Op) error { return syscall.EIO })
+		w.awaitState("orders", StateFailed)
+		w.reload(wildcard) // That asks for a fresh look at the table.
+		time.Sleep(time.Minute)
+		w.equal("column V is still known", slices.Contains(w.columnNames(), "V"), true)
+		l.failAt(0, nil)
+		goOn()
+		w.persist(plain(`{"v":3.75}`))
+		w.wantValues("V", "1", "3.75")
+	})
+}
+
+func TestStreamThatJoinsATableMidSwapIsHeldToo(t *testing.T) {
+	const shared = `{table: ORDERS, create: true, on_new_field: add, widen: true}`
+	before, after := `streams: {"*": `+shared+`}`, `streams: {"*": `+shared+`, novel: `+shared+`}`
+	for name, join := range map[string]func(*world){
+		"by the wildcard": func(*world) {},
+		"at a reload":     func(w *world) { w.reload(after) },
+		"at a start":      func(w *world) { w.configure(after); w.crash() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, before, func(w *world) {
+				goOn := stopMidSwap(w)
+				join(w)
+				w.refused(plain(`{"v":2}`).to("novel"), Unavailable, "widening")
+				goOn()
+				w.persist(plain(`{"v":2}`).to("novel"))
+				w.wantValues("V", "1", "2")
+			})
+		})
+	}
 }

@@ -156,3 +156,12 @@ func TestFailedLogEndsSessionsAndRecoversByItself(t *testing.T) {
 		w.wantDelivered(1, 2)
 	})
 }
+
+func TestStatusDoesNotVouchForABatchWhoseSyncFailed(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		sess := w.open("p", 0)
+		w.life.Load().failAt(1, syscall.EIO)
+		w.push(sess, 1, rowsOf(1))
+		w.wantState("orders", StateFailed)
+	})
+}

@@ -87,14 +87,17 @@ func (st *stream) status(ctx context.Context) StreamStatus {
 	}
 	for _, sl := range st.slots {
 		if s := sl.shard.Load(); s != nil {
-			// If the log fails meanwhile, the next status will say so.
-			_ = s.update(ctx, func() error {
+			err := s.update(ctx, func() error {
 				s.report(&status)
 				return nil
 			})
+			if err != nil && ctx.Err() == nil {
+				// Its counts may include batches that never became durable.
+				status.fail(sl.index, context.Cause(s.ctx))
+			}
 		} else if down := sl.outage.Load(); down != nil {
 			status.Rows.add(down.rows)
-			status.worsen(StateFailed, fmt.Sprintf("shard %d: %v", sl.index, down.err), logRemedy(down.err))
+			status.fail(sl.index, down.err)
 		}
 	}
 	if st.full() {
@@ -111,6 +114,10 @@ func (st *stream) status(ctx context.Context) StreamStatus {
 		status.Alarms = append(status.Alarms, fmt.Sprintf("shards is set to %d, but the stream keeps the %d that it was made with", s.Shards, len(st.slots)))
 	}
 	return status
+}
+
+func (s *StreamStatus) fail(shard int, err error) {
+	s.worsen(StateFailed, fmt.Sprintf("shard %d: %v", shard, err), logRemedy(err))
 }
 
 func logRemedy(err error) string {
@@ -175,7 +182,7 @@ func (s *shard) report(status *StreamStatus) {
 	if s.starved {
 		status.worsen(StateFull, "the disk is full", "free space, and keep buffer.max_disk below the disk's size")
 	}
-	if m.Widening != nil {
+	if len(m.Widening) > 0 {
 		status.worsen(StateWidening, fmt.Sprintf("column %s is being widened to %s", m.Widening[0].Name, m.Widening[0].Type),
 			"none is needed; intake resumes when it is done")
 	}

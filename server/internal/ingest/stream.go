@@ -267,12 +267,20 @@ func (s *shard) drain(ctx context.Context) {
 	const glance = 250 * time.Millisecond
 	for ctx.Err() == nil && s.ctx.Err() == nil {
 		glanceCtx, cancel := context.WithTimeout(ctx, glance)
-		err := s.await(glanceCtx, func() bool { return s.state.Cursor > s.last || s.failing() })
+		err := s.await(glanceCtx, func() bool {
+			return s.state.Cursor > s.last || s.failing() || s.state.delivered() && s.lettersFailing()
+		})
 		cancel()
 		if err == nil {
 			return
 		}
 	}
+}
+
+// lettersFailing reports whether the dead letters are in trouble. The caller holds mu.
+func (s *shard) lettersFailing() bool {
+	l := s.letters.lane
+	return l != nil && (l.stranded || l.obstacle != "" || l.channel.Status().Cause != "")
 }
 
 // failing reports whether delivery is held or in trouble. The caller holds mu.

@@ -48,10 +48,39 @@ func errWidening(stream string) *Error {
 	return refuse(Unavailable, "widening", "stream %s is held while a column is widened; send the batch again unchanged", stream)
 }
 
-// held reports whether a widening is under way. The table must then be left
-// alone, since the column may be absent in the middle of its swap.
+// held reports whether a widening may be under way. The table must then be left
+// alone, since the column may be absent in the middle of its swap. Every shard
+// knows of a swap, so only when all are down can it not be told.
 func (st *stream) held() bool {
-	return slices.ContainsFunc(st.shards(), func(s *shard) bool { return s.meta().Widening != nil })
+	up := st.shards()
+	if len(up) == 0 {
+		return slices.ContainsFunc(st.slots, func(sl *slot) bool { return sl.outage.Load() != nil })
+	}
+	return begunWidening(up) != nil
+}
+
+// begunWidening returns the columns of any widening that the shards are held for.
+func begunWidening(shards []*shard) []schema.Column {
+	for _, s := range shards {
+		if columns := s.meta().Widening; columns != nil {
+			return columns
+		}
+	}
+	return nil
+}
+
+// joinWidening holds a stream that comes to a table whose widening has been
+// interrupted. The caller holds creating.
+func (st *stream) joinWidening(ctx context.Context) error {
+	for _, other := range st.gateway.all() {
+		if other.binding.Table != st.binding.Table {
+			continue
+		}
+		if columns := begunWidening(other.shards()); columns != nil && !st.held() {
+			return (&widening{shards: st.shards()}).hold(ctx, columns)
+		}
+	}
+	return nil
 }
 
 // startWidening returns the stream's running widening, or starts one. With no
@@ -140,11 +169,7 @@ func (g *Gateway) newWidening(table schema.Name) (*widening, error) {
 		}
 		w.streams, w.shards = append(w.streams, st), append(w.shards, shards...)
 	}
-	for _, s := range w.shards {
-		if begun := s.meta().Widening; begun != nil {
-			w.columns = begun
-		}
-	}
+	w.columns = begunWidening(w.shards)
 	return w, nil
 }
 
