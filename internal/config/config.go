@@ -20,6 +20,9 @@ type Config struct {
 	Buffer    Buffer    `yaml:"buffer"`
 	Limits    Limits    `yaml:"limits"`
 	Delivery  Delivery  `yaml:"delivery"`
+	Auth      *Auth     `yaml:"auth"` // nil keeps the gateway to loopback
+	TLS       *TLS      `yaml:"tls"`
+	CORS      CORS      `yaml:"cors"`
 	// Streams is keyed by lower-case stream name, or by Wildcard.
 	Streams map[string]Stream `yaml:"streams"`
 	// Models is the folder of Dynamic Table definitions.

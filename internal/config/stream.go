@@ -54,6 +54,8 @@ type Stream struct {
 	Transform string   `yaml:"transform"`
 	Headers   []string `yaml:"headers"` // request headers that the transform may read
 
+	Webhook *Webhook `yaml:"webhook"`
+
 	RowsAt            string `yaml:"rows_at"`
 	IdempotencyHeader string `yaml:"idempotency_header"`
 	BinaryInput       string `yaml:"binary_input"`       // hex or base64

@@ -1,0 +1,131 @@
+package auth
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// keysInterval is how often the keys file is read. Its text is compared, since
+// times and sizes can stay the same through a change.
+const keysInterval = 500 * time.Millisecond
+
+// A keyring is one reading of the keys file. It is never changed.
+type keyring struct {
+	// unreadable refuses every credential: the file may have held a revocation.
+	unreadable bool
+	byHash     map[[sha256.Size]byte]*Grant
+	byID       map[string]*Grant
+	// reserved holds the scopes of keys that have a producer, by that name less
+	// any *, and stemLengths the lengths of those names.
+	reserved    map[string][]*Scope
+	stemLengths []int
+}
+
+// newKeyring carries over what has been spent of the quotas in old.
+func (a *Authority) newKeyring(keys []Key, old *keyring) *keyring {
+	ring := &keyring{byHash: map[[sha256.Size]byte]*Grant{}, byID: map[string]*Grant{}, reserved: map[string][]*Scope{}}
+	for _, key := range keys {
+		g := &Grant{authority: a, principal: "key:" + key.Name, scope: key.Scope, keyID: key.ID, quota: newQuota(key.Limits)}
+		if was := old.byID[key.ID]; was != nil && was.quota != nil && was.quota.limits == key.Limits {
+			g.quota = was.quota
+		}
+		hash, _ := hex.DecodeString(key.SHA256) // parseKeys has checked it.
+		ring.byHash[[sha256.Size]byte(hash)], ring.byID[key.ID] = g, g
+		if stem := strings.TrimSuffix(key.Producer, "*"); stem != "" {
+			ring.reserved[stem] = append(ring.reserved[stem], &g.scope)
+			ring.stemLengths = append(ring.stemLengths, len(stem))
+		}
+	}
+	slices.Sort(ring.stemLengths)
+	ring.stemLengths = slices.Compact(ring.stemLengths)
+	return ring
+}
+
+// checkReserved refuses a producer to a credential if some key names it more
+// closely on that stream, or, for an empty stream, on any.
+func (r *keyring) checkReserved(by *Scope, stream, producer string) error {
+	for _, length := range r.stemLengths {
+		if length > len(producer) {
+			break
+		}
+		for _, other := range r.reserved[producer[:length]] {
+			if other.closeness() > by.closeness() && other.hasProducer(producer) && (stream == "" || other.hasStream(stream)) {
+				return refuse(Forbidden, "another key is scoped to this producer; use that key, or another name")
+			}
+		}
+	}
+	return nil
+}
+
+// followKeys reads the keys file now, and again until ctx ends.
+func (a *Authority) followKeys(ctx context.Context) error {
+	f := keysFollower{authority: a, path: a.settings.KeysFile}
+	if err := f.read(); err != nil {
+		return fmt.Errorf("auth.keys_file: %w", err)
+	}
+	a.running.Go(func() {
+		for ticks := time.Tick(keysInterval); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+				f.update()
+			}
+		}
+	})
+	return nil
+}
+
+type keysFollower struct {
+	authority *Authority
+	path      string
+	inForce   [sha256.Size]byte // the hash of the text; zero after a failure
+	failure   string            // as last logged
+}
+
+func (f *keysFollower) update() {
+	err := f.read()
+	if err == nil {
+		f.failure = ""
+		return
+	}
+	a := f.authority
+	f.inForce = [sha256.Size]byte{}
+	a.ring.Store(&keyring{unreadable: true, byID: a.ring.Load().byID}) // Kept for the quotas.
+	if err.Error() != f.failure {
+		f.failure = err.Error()
+		a.options.Logger.Error("every credential is refused until the keys can be read", "error", err)
+	}
+}
+
+func (f *keysFollower) read() error {
+	text, err := os.ReadFile(f.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	hash := sha256.Sum256(text)
+	if hash == f.inForce {
+		return nil
+	}
+	keys, err := parseKeys(f.path, text)
+	if err != nil {
+		return err
+	}
+	a := f.authority
+	f.inForce = hash
+	a.ring.Store(a.newKeyring(keys, a.ring.Load()))
+	if len(keys) == 0 {
+		a.options.Logger.Warn("there are no API keys; make one with sluice key create", "file", f.path)
+	} else {
+		a.options.Logger.Info("API keys read", "file", f.path, "keys", len(keys))
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package config
+
+import (
+	"net/url"
+	"reflect"
+	"strings"
+	"time"
+)
+
+// Auth says who may use the gateway.
+type Auth struct {
+	// None is `auth: none`: anyone who can reach the port may do anything.
+	None bool
+
+	KeysFile        string        `yaml:"keys_file" config:"path"`
+	TokenSecretFile string        `yaml:"token_secret_file" config:"path"` // empty means one made beside KeysFile
+	MaxTokenTTL     time.Duration `yaml:"max_token_ttl"`
+	OIDC            *OIDC         `yaml:"oidc"`
+}
+
+// Required reports whether callers need a credential. A nil Auth needs none.
+func (a *Auth) Required() bool { return a != nil && !a.None }
+
+func (a *Auth) setDefaults() { a.MaxTokenTTL = day }
+
+func (a *Auth) decode(c checker) {
+	if c.node.kind == mapping {
+		decodeStruct(c, reflect.ValueOf(a).Elem())
+	} else if word, ok := c.scalar(); ok {
+		if a.None = word == "none"; !a.None {
+			c.failf("must be none, or a section such as {keys_file: keys.json}")
+		}
+	}
+}
+
+func (a *Auth) validate(c checker) {
+	if !a.None && a.KeysFile == "" && a.OIDC == nil {
+		c.failf("needs keys_file or oidc; to let everybody in, write auth: none")
+	}
+	if a.TokenSecretFile != "" && a.KeysFile == "" {
+		c.at("token_secret_file").failf("needs keys_file, since tokens are made from keys")
+	}
+	between(c.at("max_token_ttl"), a.MaxTokenTTL, time.Second, 366*day)
+}
+
+// OIDC accepts the JWTs of one identity provider.
+type OIDC struct {
+	Issuer   string `yaml:"issuer"`
+	Audience string `yaml:"audience"`
+	JWKSURL  string `yaml:"jwks_url"` // empty means discovery from Issuer
+	CAFile   string `yaml:"ca_file" config:"path"`
+
+	StreamsClaim  string `yaml:"streams_claim"`
+	ProducerClaim string `yaml:"producer_claim"`
+	// Subjects gives scopes by the sub claim, in place of the two claims above.
+	Subjects map[string]OIDCSubject `yaml:"subjects"`
+
+	// All of the provider's callers share one quota. Zero means no limit.
+	RequestsPerSecond int  `yaml:"requests_per_second"`
+	BytesPerSecond    Size `yaml:"bytes_per_second"`
+}
+
+// OIDCSubject is the scope of one caller. Wildcard stands for every stream.
+type OIDCSubject struct {
+	Streams  []string `yaml:"streams"`
+	Producer string   `yaml:"producer"`
+}
+
+func (o *OIDC) setDefaults() { o.StreamsClaim = "sluice_streams" }
+
+func (o *OIDC) validate(c checker) {
+	const unsafe = "must be an https URL, or an http one on loopback"
+	switch {
+	case o.Issuer == "":
+		c.at("issuer").failf("is missing: give the iss claim of the provider's tokens")
+	case o.JWKSURL == "" && !IsSecureURL(o.Issuer):
+		c.at("issuer").failf(unsafe + ", unless jwks_url is set")
+	case o.JWKSURL != "" && !IsSecureURL(o.JWKSURL):
+		c.at("jwks_url").failf(unsafe)
+	}
+	if o.Audience == "" {
+		c.at("audience").failf("is missing, so tokens meant for other services would pass: give their aud claim")
+	}
+	if o.RequestsPerSecond < 0 || o.BytesPerSecond < 0 {
+		c.failf("has a negative quota; leave it out for no limit")
+	}
+}
+
+// IsSecureURL reports whether what is fetched from address cannot be changed on the way.
+func IsSecureURL(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && u.Host != "" && u.User == nil && (u.Scheme == "https" || u.Scheme == "http" && isLoopback(u.Hostname()))
+}
+
+// TLS names the gateway's certificate. The files are read again when they change.
+type TLS struct {
+	CertFile string `yaml:"cert_file" config:"path"`
+	KeyFile  string `yaml:"key_file" config:"path"`
+	// ClientCAFile, if set, makes every connection show a certificate that it signed.
+	ClientCAFile string `yaml:"client_ca_file" config:"path"`
+}
+
+func (t *TLS) validate(c checker) {
+	if t.CertFile == "" || t.KeyFile == "" {
+		c.failf("needs cert_file and key_file")
+	}
+}
+
+// CORS says which web pages may call the gateway.
+type CORS struct {
+	Origins []string `yaml:"origins"` // in lower case; Wildcard stands for all
+	// Hosts are further names that a gateway without credentials answers to.
+	Hosts []string `yaml:"hosts"`
+}
+
+func (s *CORS) validate(c checker) {
+	for i, origin := range s.Origins {
+		// Spelt as browsers send it.
+		origin = strings.TrimSuffix(strings.ToLower(origin), "/")
+		u, err := url.Parse(origin)
+		if origin != Wildcard && (err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host || strings.Contains(origin, Wildcard)) {
+			c.at("origins").failf(`has %q, which is neither "*" nor an origin such as https://app.example.com`, origin)
+			continue
+		}
+		s.Origins[i] = strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[u.Scheme])
+	}
+	for _, host := range s.Hosts {
+		if strings.ContainsAny(host, ":/*") {
+			c.at("hosts").failf("has %q; give a name alone, such as sluice.internal", host)
+		}
+	}
+}
+
+// Values of Webhook.Scheme.
+const (
+	WebhookGitHub = "github"
+	WebhookStripe = "stripe"
+)
+
+// Webhook lets a stream take a body that is signed, in place of a credential.
+type Webhook struct {
+	Scheme    string        `yaml:"scheme"`
+	Secrets   []Secret      `yaml:"secret"`    // more than one while it is being changed
+	Tolerance time.Duration `yaml:"tolerance"` // of a signed timestamp
+}
+
+func (w *Webhook) setDefaults() { w.Tolerance = 5 * time.Minute }
+
+func (w *Webhook) validate(c checker) {
+	c.at("scheme").oneOf(w.Scheme, WebhookGitHub, WebhookStripe)
+	positive(c.at("tolerance"), w.Tolerance)
+	if len(w.Secrets) == 0 {
+		c.at("secret").failf("is missing: give the one that the sender signs with, as in ${WEBHOOK_SECRET}")
+	}
+	for _, secret := range w.Secrets {
+		if strings.TrimSpace(string(secret)) == "" {
+			c.at("secret").failf("is empty, so anyone could sign")
+		}
+	}
+	if strings.HasSuffix(c.path, "."+Wildcard+".webhook") {
+		c.failf("needs a stream with a name, since a signature does not cover the address")
+	}
+}
