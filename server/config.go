@@ -46,6 +46,8 @@ func checkReload(was, is *config.Config) error {
 		was, is any
 	}{
 		{"snowflake", was.Snowflake, is.Snowflake},
+		{"auth", was.Auth, is.Auth},
+		{"tls", was.TLS, is.TLS},
 		{"delivery", was.Delivery, delivery},
 		{"limits.batch_bytes", was.Limits.BatchBytes, is.Limits.BatchBytes},
 	} {

@@ -5,6 +5,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/channels"
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/shardlog/disk"
 	"github.com/sluice/sluice/internal/warehouse"
@@ -46,11 +48,13 @@ type Options struct {
 
 // Server is a gateway that has recovered its log and holds its port.
 type Server struct {
-	options  Options
-	settings *config.Config // as at the start
-	listener net.Listener
-	gateway  *ingest.Gateway
-	api      *api.API
+	options   Options
+	settings  *config.Config // as at the start
+	listener  net.Listener
+	tls       *tls.Config // nil for plain text
+	authority *auth.Authority
+	gateway   *ingest.Gateway
+	api       *api.API
 	// closers release the parts, and run last to first.
 	closers []func() error
 }
@@ -63,7 +67,7 @@ func New(ctx context.Context, cfg *Config, o Options) (*Server, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Server{options: o}
 	s.settings = s.resolve(cfg)
-	for _, step := range []func(context.Context) error{s.listen, s.startGateway, s.startAPI} {
+	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startGateway, s.startAPI} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.close())
 		}
@@ -102,9 +106,8 @@ func (s *Server) listen(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("listen on %s: %w; give a host and a port, such as %s", s.options.Listen, err, defaultListen)
 	}
-	if !address.IP.IsLoopback() {
-		return fmt.Errorf("listen on %s: without an auth section anyone who can reach the port could write; "+
-			"listen on loopback, configure auth, or set auth: none", s.options.Listen)
+	if err := s.checkExposure(address); err != nil {
+		return err
 	}
 	if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address.String()); err != nil {
 		return fmt.Errorf("%w; stop what holds the port, or choose another address", err)
@@ -172,12 +175,20 @@ func (s *Server) startAPI(context.Context) error {
 		return err
 	}
 	s.onClose(metrics.Close)
-	s.api = api.New(api.Local(s.gateway), api.Options{Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
+	s.api = api.New(api.Local(s.gateway), api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
 	return nil
 }
 
 // Addr returns the address that the Server listens on.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// URL returns Addr with its scheme, which is https if TLS is configured.
+func (s *Server) URL() string {
+	if s.tls != nil {
+		return fmt.Sprint("https://", s.Addr())
+	}
+	return fmt.Sprint("http://", s.Addr())
+}
 
 // Reload puts a new configuration in force. After an error the old one stands.
 func (s *Server) Reload(cfg *Config) error {
@@ -185,7 +196,11 @@ func (s *Server) Reload(cfg *Config) error {
 	if err := checkReload(s.settings, settings); err != nil {
 		return err
 	}
-	return s.gateway.Reload(context.Background(), settings)
+	if err := s.gateway.Reload(context.Background(), settings); err != nil {
+		return err
+	}
+	s.authority.Reload(settings)
+	return nil
 }
 
 // Run serves until ctx ends. Then it drains: it answers the requests in
@@ -194,7 +209,7 @@ func (s *Server) Reload(cfg *Config) error {
 func (s *Server) Run(ctx context.Context) error {
 	server := s.api.Server()
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(api.Listener(s.listener)) }()
+	go func() { served <- server.Serve(s.secure(api.Listener(s.listener))) }()
 	var err error
 	select {
 	case err = <-served:

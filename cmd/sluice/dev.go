@@ -89,7 +89,7 @@ func (d *dev) run(ctx context.Context, stdout io.Writer) (err error) {
 		})
 	}
 	return runGateway(ctx, gateway, reload, func(ctx context.Context) {
-		url := gatewayURL(gateway)
+		url := gateway.URL()
 		greet := func() { fmt.Fprint(stdout, d.greeting(url, own)) }
 		if d.demo {
 			runDemo(ctx, url, d.options.Logger, greet)

@@ -52,7 +52,7 @@ Acknowledged rows are safe in DIR either way.`,
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Sluice is listening on %s\n", gatewayURL(gateway))
+		fmt.Fprintf(cmd.OutOrStdout(), "Sluice is listening on %s\n", gateway.URL())
 		return runGateway(ctx, gateway, func(ctx context.Context) {
 			reloadOn(ctx, hangups, gateway, options.Logger, func() (*server.Config, error) { return server.Load(paths...) })
 		})
@@ -66,8 +66,6 @@ func addServerFlags(cmd *cobra.Command) *server.Options {
 	cmd.Flags().StringVar(&options.DataDir, "data", defaultDataDir, "`DIR` for the data; keep it on a disk that lasts")
 	return &options
 }
-
-func gatewayURL(gateway *server.Server) string { return fmt.Sprint("http://", gateway.Addr()) }
 
 // runGateway runs the gateway until it has drained, and beside it the tasks,
 // whose context ends when the drain begins.

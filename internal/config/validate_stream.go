@@ -155,6 +155,9 @@ func (s Snowflake) Name(written string) (schema.Name, error) {
 
 // validate checks what lies between streams.
 func (c *Config) validate(at checker) {
+	if c.Auth == nil && slices.Contains(c.CORS.Origins, Wildcard) {
+		at.at("cors").at("origins").failf("would let every web page write and read: list the origins, or add an auth section")
+	}
 	// Without an account, names can still be checked against each other.
 	names := *c
 	if c.Snowflake.Account == "" {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/server/internal/ingest"
 )
 
@@ -39,7 +40,7 @@ func readArguments(w http.ResponseWriter, r *http.Request, into any) error {
 
 // hold serves pause and resume. Naming no side means both.
 func (a *API) hold(apply func(Gateway, context.Context, string, ingest.Hold) error) handler {
-	return func(w http.ResponseWriter, r *http.Request, principal string) error {
+	return func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 		var hold ingest.Hold
 		if err := readArguments(w, r, &hold); err != nil {
 			return err
@@ -50,20 +51,20 @@ func (a *API) hold(apply func(Gateway, context.Context, string, ingest.Hold) err
 		if err := apply(a.gateway, r.Context(), r.PathValue("stream"), hold); err != nil {
 			return err
 		}
-		a.audit(r, principal)
-		return a.getStream(w, r, principal)
+		a.audit(r, caller)
+		return a.getStream(w, r, caller)
 	}
 }
 
-func (a *API) resetProducer(w http.ResponseWriter, r *http.Request, principal string) error {
+func (a *API) resetProducer(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 	if err := a.gateway.ResetProducer(r.Context(), r.PathValue("stream"), r.PathValue("producer")); err != nil {
 		return err
 	}
-	a.audit(r, principal)
-	return a.getProducer(w, r, principal)
+	a.audit(r, caller)
+	return a.getProducer(w, r, caller)
 }
 
-func (a *API) resolveChannel(w http.ResponseWriter, r *http.Request, principal string) error {
+func (a *API) resolveChannel(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 	var arguments struct {
 		Resolution ingest.Resolution `json:"resolution"`
 	}
@@ -77,19 +78,19 @@ func (a *API) resolveChannel(w http.ResponseWriter, r *http.Request, principal s
 	}
 	resolved, err := a.gateway.ResolveChannel(r.Context(), r.PathValue("stream"), r.PathValue("channel"), arguments.Resolution)
 	if err == nil {
-		a.audit(r, principal)
+		a.audit(r, caller)
 	}
 	return answer(w, resolved, err)
 }
 
-func (a *API) groupLetters(w http.ResponseWriter, r *http.Request, _ string) error {
+func (a *API) groupLetters(w http.ResponseWriter, r *http.Request, _ *auth.Grant) error {
 	groups, err := a.gateway.LetterGroups(r.Context(), r.PathValue("stream"))
 	return answer(w, map[string]any{"groups": list(groups)}, err)
 }
 
 // listLetters writes one letter a line. A failure after the first breaks the
 // connection, so that a partial list cannot pass for the whole.
-func (a *API) listLetters(w http.ResponseWriter, r *http.Request, _ string) error {
+func (a *API) listLetters(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 	filter, err := filterOfQuery(r.URL.RawQuery)
 	if err != nil {
 		return err
@@ -98,6 +99,10 @@ func (a *API) listLetters(w http.ResponseWriter, r *http.Request, _ string) erro
 	encoder, started := json.NewEncoder(w), false
 	writing := transfer{w: w, writing: true}
 	err = a.gateway.Letters(r.Context(), r.PathValue("stream"), filter, func(letter ingest.Letter) error {
+		// A long list ends with its key.
+		if err := caller.Allow(auth.Access{Permission: auth.Admin, Stream: r.PathValue("stream")}); err != nil {
+			return err
+		}
 		started = true
 		return a.watchdog.watch(&writing, 0, func() error { return encoder.Encode(letter) })
 	})
@@ -123,14 +128,14 @@ func filterOfQuery(raw string) (filter ingest.LetterFilter, err error) {
 
 // settleLetters serves replay and purge.
 func (a *API) settleLetters(apply func(Gateway, context.Context, string, ingest.LetterFilter) (ingest.Replayed, error)) handler {
-	return func(w http.ResponseWriter, r *http.Request, principal string) error {
+	return func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 		var filter ingest.LetterFilter
 		if err := readArguments(w, r, &filter); err != nil {
 			return err
 		}
 		outcome, err := apply(a.gateway, r.Context(), r.PathValue("stream"), filter)
 		if err == nil {
-			a.audit(r, principal)
+			a.audit(r, caller)
 		}
 		outcome.Errors = list(outcome.Errors)
 		return answer(w, outcome, err)
@@ -138,6 +143,6 @@ func (a *API) settleLetters(apply func(Gateway, context.Context, string, ingest.
 }
 
 // audit records who changed something.
-func (a *API) audit(r *http.Request, principal string) {
-	a.logger.Info("admin request done", "method", r.Method, "path", r.URL.EscapedPath(), "principal", principal)
+func (a *API) audit(r *http.Request, caller *auth.Grant) {
+	a.logger.Info("admin request done", "method", r.Method, "path", r.URL.EscapedPath(), "principal", caller.Principal())
 }

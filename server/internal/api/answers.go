@@ -29,7 +29,10 @@ type answerer struct {
 // for. Whatever becomes durable together is answered in one message.
 func (p *pipeline) answer(ctx context.Context) {
 	gone, draining := ctx.Done(), p.api.draining
-	var graceOver <-chan time.Time
+	var graceOver, recheck <-chan time.Time
+	if p.shared.Principal != "" {
+		recheck = time.Tick(recheckInterval)
+	}
 	for {
 		p.flush()
 		select {
@@ -45,6 +48,10 @@ func (p *pipeline) answer(ctx context.Context) {
 			p.response.Drain = new(sluicev1.Drain)
 		case <-graceOver:
 			p.stop(errDraining)
+		case <-recheck:
+			if err := allowWrite(p.in.caller, &p.shared); err != nil {
+				p.stop(err)
+			}
 		case <-gone:
 			gone = nil
 			p.stop(ctx.Err())

@@ -9,6 +9,7 @@ package api
 
 import (
 	"cmp"
+	"log"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -16,6 +17,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/internal/config"
 )
 
@@ -38,8 +40,8 @@ type Options struct {
 	MemoryBytes int
 	// Metrics answers /metrics. Without it there is no such route.
 	Metrics http.Handler
-	// Check guards every route that is not Public. Nil lets everybody in.
-	Check Check
+	// Authority guards every route. Nil asks nobody for a credential.
+	Authority *auth.Authority
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }
@@ -47,7 +49,7 @@ type Options struct {
 // API is the handler of the gateway's port.
 type API struct {
 	gateway    Gateway
-	check      Check
+	authority  *auth.Authority
 	logger     *slog.Logger
 	batchBytes int
 	budget     *budget
@@ -64,7 +66,7 @@ type API struct {
 func New(gateway Gateway, o Options) *API {
 	a := &API{
 		gateway:    gateway,
-		check:      o.Check,
+		authority:  cmp.Or(o.Authority, auth.None()),
 		logger:     cmp.Or(o.Logger, slog.Default()),
 		batchBytes: int(cmp.Or(o.Limits.BatchBytes, config.Default().Limits.BatchBytes)),
 		rpcErrors:  connect.NewErrorWriter(),
@@ -77,7 +79,14 @@ func New(gateway Gateway, o Options) *API {
 	return a
 }
 
-func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch answered, err := a.authority.Screen(w, r); {
+	case err != nil:
+		a.refuseHTTP(w, r, err)
+	case !answered:
+		a.mux.ServeHTTP(w, r)
+	}
+}
 
 // Server returns a new server for the API that speaks HTTP/1.1 and HTTP/2, with
 // or without TLS. It has no overall read or write timeout, which would cut off
@@ -93,7 +102,7 @@ func (a *API) Server() *http.Server {
 		ReadHeaderTimeout: 15 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    32 << 10,
-		ErrorLog:          slog.NewLogLogger(a.logger.Handler(), slog.LevelWarn),
+		ErrorLog:          log.New(serverLog{a.logger}, "", 0),
 		HTTP2: &http.HTTP2Config{
 			MaxReadFrameSize:              16 << 10, // A connection keeps a buffer of its largest frame.
 			MaxConcurrentStreams:          http2MaxStreams,

@@ -11,14 +11,9 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/sluice/sluice/internal/auth"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/server/internal/ingest"
-)
-
-// The errors that a Check wraps. The wrapper's text is shown to the caller.
-var (
-	ErrUnauthenticated = errors.New("no valid credential")
-	ErrForbidden       = errors.New("the credential does not allow this")
 )
 
 var (
@@ -101,12 +96,10 @@ func (a *API) refusalOf(err error) *refusal {
 			status: statusOfClass[e.Class], retryAfter: e.RetryAfter,
 		}
 	}
-	switch {
-	case errors.Is(err, ErrUnauthenticated):
-		return refuse(http.StatusUnauthorized, "unauthenticated", "%v", err)
-	case errors.Is(err, ErrForbidden):
-		return refuse(http.StatusForbidden, "forbidden", "%v", err)
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+	if e, ok := errors.AsType[*auth.Error](err); ok {
+		return refusalOfAuth(e)
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return refuse(http.StatusServiceUnavailable, "interrupted", "the request ended before its outcome was known; resend it unchanged")
 	}
 	a.logger.Error("request failed", "error", err)
@@ -120,7 +113,7 @@ func (a *API) refuseHTTP(w http.ResponseWriter, r *http.Request, err error) {
 		w.Header().Set("Retry-After", strconv.Itoa(int(seconds)))
 	}
 	if e.status == http.StatusUnauthorized {
-		w.Header().Set("WWW-Authenticate", "Bearer")
+		w.Header()["Www-Authenticate"] = challenges
 	}
 	if _, ok := errors.AsType[consumed](err); ok || r.ProtoMajor != 1 || r.ContentLength == 0 {
 		writeJSON(w, e.status, e)

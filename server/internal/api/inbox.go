@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/auth"
 )
 
 // An inbox reads the messages of an RPC that carries batches.
@@ -19,6 +21,7 @@ import (
 // and keeps the rest of each protocol: deadlines, answers, errors and trailers.
 type inbox struct {
 	request *http.Request
+	caller  *auth.Grant
 	body    bodyReader
 	// enveloped is set if each message has the five-byte prefix that gRPC,
 	// gRPC-Web and Connect's streams share. Otherwise the body is the message.
@@ -39,9 +42,10 @@ func isEnveloped(r *http.Request) bool {
 
 // divert runs a Connect handler whose method reads its messages from an inbox.
 func (a *API) divert(h http.Handler) handler {
-	return func(w http.ResponseWriter, r *http.Request, _ string) (err error) {
+	return func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) (err error) {
 		in := &inbox{
 			request:   r,
+			caller:    caller,
 			body:      bodyReader{api: a, source: r.Body, transfer: transfer{w: w}},
 			enveloped: isEnveloped(r),
 			json:      strings.HasSuffix(mediaType(r), "json"),

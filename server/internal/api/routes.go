@@ -5,43 +5,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/proto/sluice/v1/sluicev1connect"
 )
 
-// Permission is what a route asks of its caller.
-type Permission uint8
-
-// The zero Permission is not valid, so a route cannot be public by omission.
-const (
-	Public Permission = iota + 1
-	Write
-	Read
-	Admin
-)
-
-// Access is what a request is about to do. Names are as the caller wrote them,
-// and empty where there is none or it is not known yet.
-type Access struct {
-	Permission       Permission
-	Stream, Producer string
-}
-
-// Check decides whether r may go on, and names its principal. It runs before
-// the body is read. An RPC carries its names in its message, so it is checked a
-// second time, with them, before it takes effect. To refuse, return an error
-// that wraps ErrUnauthenticated or ErrForbidden, or an *ingest.Error.
-type Check func(r *http.Request, access Access) (principal string, err error)
-
 // A handler that returns an error has written nothing.
-type handler func(w http.ResponseWriter, r *http.Request, principal string) error
+type handler func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error
 
 type route struct {
 	method     string // empty for an RPC, whose protocol decides
 	path       string
-	permission Permission
+	permission auth.Permission
 	handle     handler
 	// watched marks a handler that guards against a stalled body by itself.
 	watched bool
+	// signable marks a handler that verifies a webhook's signature.
+	signable bool
 }
 
 // routes is the one table of everything the port answers.
@@ -53,39 +32,40 @@ func (a *API) routes(metrics http.Handler) []route {
 	)
 	rpc := a.newRPCHandlers()
 	table := []route{
-		{method: post, path: stream + "/rows", permission: Write, handle: a.postRows, watched: true},
-		{method: get, path: "/v1/streams", permission: Read, handle: a.listStreams},
-		{method: get, path: stream, permission: Read, handle: a.getStream},
-		// A producer needs its own status in order to resume.
-		{method: get, path: stream + "/producers/{producer}", permission: Write, handle: a.getProducer},
-		{method: get, path: "/healthz", permission: Public, handle: getHealth},
-		{method: get, path: "/readyz", permission: Public, handle: a.getReady},
+		{method: post, path: stream + "/rows", permission: auth.Write, handle: a.postRows, watched: true, signable: true},
+		{method: get, path: "/v1/streams", permission: auth.Read, handle: a.listStreams},
+		{method: get, path: stream, permission: auth.Read, handle: a.getStream},
+		{method: get, path: stream + "/producers/{producer}", permission: auth.Track, handle: a.getProducer},
+		{method: post, path: "/v1/tokens", permission: auth.Mint, handle: postToken},
+		{method: get, path: "/openapi.json", permission: auth.Public, handle: getOpenAPI},
+		{method: get, path: "/healthz", permission: auth.Public, handle: getHealth},
+		{method: get, path: "/readyz", permission: auth.Public, handle: a.getReady},
 
-		{method: post, path: admin + "/pause", permission: Admin, handle: a.hold(Gateway.Pause)},
-		{method: post, path: admin + "/resume", permission: Admin, handle: a.hold(Gateway.Resume)},
-		{method: http.MethodDelete, path: admin + "/producers/{producer}", permission: Admin, handle: a.resetProducer},
-		{method: post, path: admin + "/channels/{channel}/resolve", permission: Admin, handle: a.resolveChannel},
-		{method: get, path: admin + "/dead-letters", permission: Admin, handle: a.listLetters},
-		{method: get, path: admin + "/dead-letters/groups", permission: Admin, handle: a.groupLetters},
-		{method: post, path: admin + "/dead-letters/replay", permission: Admin, handle: a.settleLetters(Gateway.Replay)},
-		{method: post, path: admin + "/dead-letters/purge", permission: Admin, handle: a.settleLetters(Gateway.Purge)},
+		{method: post, path: admin + "/pause", permission: auth.Admin, handle: a.hold(Gateway.Pause)},
+		{method: post, path: admin + "/resume", permission: auth.Admin, handle: a.hold(Gateway.Resume)},
+		{method: http.MethodDelete, path: admin + "/producers/{producer}", permission: auth.Admin, handle: a.resetProducer},
+		{method: post, path: admin + "/channels/{channel}/resolve", permission: auth.Admin, handle: a.resolveChannel},
+		{method: get, path: admin + "/dead-letters", permission: auth.Admin, handle: a.listLetters},
+		{method: get, path: admin + "/dead-letters/groups", permission: auth.Admin, handle: a.groupLetters},
+		{method: post, path: admin + "/dead-letters/replay", permission: auth.Admin, handle: a.settleLetters(Gateway.Replay)},
+		{method: post, path: admin + "/dead-letters/purge", permission: auth.Admin, handle: a.settleLetters(Gateway.Purge)},
 
-		{path: sluicev1connect.IngestServiceAppendProcedure, permission: Write, handle: a.divert(rpc.ingest), watched: true},
-		{path: sluicev1connect.IngestServiceStreamProcedure, permission: Write, handle: a.divert(rpc.ingest), watched: true},
-		{path: sluicev1connect.IngestServiceGetProducerProcedure, permission: Write, handle: withRequest(rpc.ingest)},
-		{path: sluicev1connect.IngestServiceGetStreamProcedure, permission: Read, handle: withRequest(rpc.ingest)},
-		{path: "/grpc.health.v1.Health/", permission: Public, handle: plain(rpc.health)},
-		{path: "/grpc.reflection.v1.ServerReflection/", permission: Public, handle: plain(rpc.reflection)},
-		{path: "/grpc.reflection.v1alpha.ServerReflection/", permission: Public, handle: plain(rpc.reflectionAlpha)},
+		{path: sluicev1connect.IngestServiceAppendProcedure, permission: auth.Write, handle: a.divert(rpc.ingest), watched: true},
+		{path: sluicev1connect.IngestServiceStreamProcedure, permission: auth.Write, handle: a.divert(rpc.ingest), watched: true},
+		{path: sluicev1connect.IngestServiceGetProducerProcedure, permission: auth.Track, handle: withCaller(rpc.ingest)},
+		{path: sluicev1connect.IngestServiceGetStreamProcedure, permission: auth.Read, handle: withCaller(rpc.ingest)},
+		{path: "/grpc.health.v1.Health/", permission: auth.Public, handle: plain(rpc.health)},
+		{path: "/grpc.reflection.v1.ServerReflection/", permission: auth.Public, handle: plain(rpc.reflection)},
+		{path: "/grpc.reflection.v1alpha.ServerReflection/", permission: auth.Public, handle: plain(rpc.reflectionAlpha)},
 	}
 	if metrics != nil {
-		table = append(table, route{method: get, path: "/metrics", permission: Read, handle: plain(metrics)})
+		table = append(table, route{method: get, path: "/metrics", permission: auth.Monitor, handle: plain(metrics)})
 	}
 	return table
 }
 
 func plain(h http.Handler) handler {
-	return func(w http.ResponseWriter, r *http.Request, _ string) error {
+	return func(w http.ResponseWriter, r *http.Request, _ *auth.Grant) error {
 		h.ServeHTTP(w, r)
 		return nil
 	}
@@ -118,18 +98,20 @@ func (a *API) newMux(table []route) *http.ServeMux {
 	return mux
 }
 
+// serve puts the one gate in front of a route.
 func (a *API) serve(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !rt.watched && r.ContentLength != 0 {
 			setReadDeadline(w, stallTimeout)
 		}
-		principal, err := a.authorize(r, Access{
+		caller, err := a.authority.Admit(r, auth.Access{
 			Permission: rt.permission,
 			Stream:     r.PathValue("stream"),
 			Producer:   producerOf(r),
+			Signable:   rt.signable,
 		})
 		if err == nil {
-			err = rt.handle(w, r, principal)
+			err = rt.handle(w, r, caller)
 		}
 		switch {
 		case err == nil:
@@ -139,14 +121,6 @@ func (a *API) serve(rt route) http.HandlerFunc {
 			a.refuseHTTP(w, r, err)
 		}
 	}
-}
-
-// authorize is the one gate in front of every route.
-func (a *API) authorize(r *http.Request, access Access) (principal string, err error) {
-	if a.check == nil || access.Permission == Public {
-		return "", nil
-	}
-	return a.check(r, access)
 }
 
 func producerOf(r *http.Request) string {

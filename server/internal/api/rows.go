@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/server/internal/ingest"
 )
 
@@ -19,12 +20,12 @@ type rowsScratch struct {
 
 var rowsScratchPool = sync.Pool{New: func() any { return new(rowsScratch) }}
 
-func (a *API) postRows(w http.ResponseWriter, r *http.Request, principal string) error {
+func (a *API) postRows(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 	batch, err := a.batchOfRequest(r)
 	if err != nil {
 		return err
 	}
-	batch.Principal = principal
+	batch.Principal = caller.Principal()
 	wait, err := waitsForCommit(r)
 	if err != nil {
 		return err
@@ -33,7 +34,7 @@ func (a *API) postRows(w http.ResponseWriter, r *http.Request, principal string)
 	s := rowsScratchPool.Get().(*rowsScratch)
 	*s = rowsScratch{lease: a.newLease(r), body: bodyReader{api: a, source: r.Body, transfer: transfer{w: w}}}
 	defer rowsScratchPool.Put(s)
-	result, err := a.appendBody(r, s, batch)
+	result, err := a.appendBody(r, caller, s, batch)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func (a *API) postRows(w http.ResponseWriter, r *http.Request, principal string)
 }
 
 // appendBody holds memory only until the batch is durable.
-func (a *API) appendBody(r *http.Request, s *rowsScratch, batch ingest.Batch) (ingest.Result, error) {
+func (a *API) appendBody(r *http.Request, caller *auth.Grant, s *rowsScratch, batch ingest.Batch) (ingest.Result, error) {
 	defer s.lease.release()
 	enc, err := parseEncoding(header(r, "Content-Encoding"))
 	if err != nil {
@@ -61,6 +62,9 @@ func (a *API) appendBody(r *http.Request, s *rowsScratch, batch ingest.Batch) (i
 	if err != nil {
 		return ingest.Result{}, err
 	}
+	if batch.Key, err = caller.VerifyBody(r.Header, data, batch.Key); err != nil {
+		return ingest.Result{}, consumed{err}
+	}
 	if enc == identity {
 		enc = sniffEncoding(data)
 	}
@@ -69,6 +73,9 @@ func (a *API) appendBody(r *http.Request, s *rowsScratch, batch ingest.Batch) (i
 	}
 	if len(batch.Data) > a.batchBytes {
 		return ingest.Result{}, consumed{tooLarge(a.batchBytes)}
+	}
+	if err := admitBatch(caller, &batch); err != nil {
+		return ingest.Result{}, consumed{err}
 	}
 	result, err := a.gateway.Append(r.Context(), batch)
 	if err != nil {

@@ -173,28 +173,6 @@ func TestSizeLimitIsExactWithOrWithoutALength(t *testing.T) {
 	})
 }
 
-func TestEveryRouteButThePublicOnesIsChecked(t *testing.T) {
-	var asked Permission
-	deny := func(_ *http.Request, access Access) (string, error) {
-		asked = access.Permission
-		return "", ErrUnauthenticated
-	}
-	rigged(t, Options{Check: deny, Metrics: http.NotFoundHandler()}, func(t *testing.T, r *rig) {
-		for _, rt := range r.api.routes(http.NotFoundHandler()) {
-			method := rt.method
-			if method == "" {
-				method = http.MethodPost
-			}
-			asked = Public
-			got := r.do(method, strings.NewReplacer("{", "", "}", "").Replace(rt.path), nil, "Content-Type", "application/json")
-			open := strings.HasPrefix(rt.path, "/grpc.") || rt.path == "/healthz" || rt.path == "/readyz"
-			if (got.status != 401) != open || asked != rt.permission || (asked == Admin) != strings.HasPrefix(rt.path, "/v1/admin/") {
-				t.Errorf("%s %s: got %d after asking for %d", method, rt.path, got.status, asked)
-			}
-		}
-	})
-}
-
 func FuzzUnpackStaysWithinItsLimit(f *testing.F) {
 	f.Add([]byte(pack(gzipped, "{}\n")))
 	f.Add([]byte(pack(zstded, strings.Repeat("{}\n", 100_000))))

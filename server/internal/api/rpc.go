@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
 
+	"github.com/sluice/sluice/internal/auth"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/proto/sluice/v1/sluicev1connect"
 	"github.com/sluice/sluice/server/internal/ingest"
@@ -45,17 +46,17 @@ func (h health) Check(_ context.Context, request *grpchealth.CheckRequest) (*grp
 	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
 }
 
-type requestKey struct{}
+type callerKey struct{}
 
-// withRequest lets a method reach its HTTP request, for the second Check.
-func withRequest(h http.Handler) handler {
-	return func(w http.ResponseWriter, r *http.Request, _ string) error {
-		h.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, r)))
+// withCaller lets a method ask again, with the names in its message.
+func withCaller(h http.Handler) handler {
+	return func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
+		h.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
 		return nil
 	}
 }
 
-func requestOf(ctx context.Context) *http.Request { return ctx.Value(requestKey{}).(*http.Request) }
+func callerOf(ctx context.Context) *auth.Grant { return ctx.Value(callerKey{}).(*auth.Grant) }
 
 // service is sluice.v1.IngestService.
 type service struct{ api *API }
@@ -83,12 +84,12 @@ func (a *API) appendMessage(ctx context.Context, in *inbox, request *sluicev1.Ap
 	if err != nil {
 		return ingest.Result{}, err
 	}
-	batch, err := a.admit(in.request, request.GetStream(), request.GetProducer(), request.GetFormat())
+	batch, err := a.admit(in, request.GetStream(), request.GetProducer(), request.GetFormat())
 	if err != nil {
 		return ingest.Result{}, err
 	}
 	batch.Key, batch.After = request.GetIdempotencyKey(), request.After
-	if err := a.fillBatch(&batch, request.GetBatch()); err != nil {
+	if err := a.fillBatch(in.caller, &batch, request.GetBatch()); err != nil {
 		return ingest.Result{}, err
 	}
 	defer func() { request.Batch = &sluicev1.Batch{Sequence: batch.Sequence} }()
@@ -96,40 +97,31 @@ func (a *API) appendMessage(ctx context.Context, in *inbox, request *sluicev1.Ap
 }
 
 // admit checks an RPC that writes, and returns what all its batches share.
-func (a *API) admit(r *http.Request, stream, producer string, f *sluicev1.Format) (batch ingest.Batch, err error) {
-	batch = ingest.Batch{Stream: stream, Producer: producer}
-	if batch.Principal, err = a.authorizeNamed(r, Access{Permission: Write, Stream: stream, Producer: producer}); err != nil {
+func (a *API) admit(in *inbox, stream, producer string, f *sluicev1.Format) (batch ingest.Batch, err error) {
+	batch = ingest.Batch{Stream: stream, Producer: producer, Principal: in.caller.Principal()}
+	if err := allowNamed(in.caller, auth.Access{Permission: auth.Write, Stream: stream, Producer: producer}); err != nil {
 		return batch, err
 	}
 	settings, err := a.gateway.Settings(stream)
 	if err != nil {
 		return batch, err
 	}
-	batch.Headers = pickHeaders(r, settings.Headers)
+	batch.Headers = pickHeaders(in.request, settings.Headers)
 	batch.Format, err = formatOfProto(f)
 	return batch, err
 }
 
-// authorizeNamed is an RPC's second check. It insists on a stream, so that a
-// Check cannot mistake it for the first.
-func (a *API) authorizeNamed(r *http.Request, access Access) (principal string, err error) {
-	if access.Stream == "" {
-		return "", invalid("invalid_request", "the request must name a stream")
-	}
-	return a.authorize(r, access)
-}
-
-func (a *API) fillBatch(batch *ingest.Batch, from *sluicev1.Batch) error {
+func (a *API) fillBatch(caller *auth.Grant, batch *ingest.Batch, from *sluicev1.Batch) error {
 	if len(from.GetData()) > a.batchBytes {
 		return tooLarge(a.batchBytes)
 	}
 	batch.Sequence, batch.OffsetToken, batch.Data = from.GetSequence(), from.GetOffsetToken(), from.GetData()
-	return nil
+	return admitBatch(caller, batch)
 }
 
 func (s service) GetProducer(ctx context.Context, request *connect.Request[sluicev1.GetProducerRequest]) (*connect.Response[sluicev1.GetProducerResponse], error) {
 	stream, producer := request.Msg.GetStream(), request.Msg.GetProducer()
-	if _, err := s.api.authorizeNamed(requestOf(ctx), Access{Permission: Write, Stream: stream, Producer: producer}); err != nil {
+	if err := allowNamed(callerOf(ctx), auth.Access{Permission: auth.Track, Stream: stream, Producer: producer}); err != nil {
 		return nil, s.api.rpcError(err)
 	}
 	status, err := s.api.gateway.Producer(ctx, stream, producer)
@@ -140,7 +132,7 @@ func (s service) GetProducer(ctx context.Context, request *connect.Request[sluic
 }
 
 func (s service) GetStream(ctx context.Context, request *connect.Request[sluicev1.GetStreamRequest]) (*connect.Response[sluicev1.GetStreamResponse], error) {
-	if _, err := s.api.authorizeNamed(requestOf(ctx), Access{Permission: Read, Stream: request.Msg.GetStream()}); err != nil {
+	if err := allowNamed(callerOf(ctx), auth.Access{Permission: auth.Read, Stream: request.Msg.GetStream()}); err != nil {
 		return nil, s.api.rpcError(err)
 	}
 	status, err := s.api.gateway.Stream(ctx, request.Msg.GetStream())

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"reflect"
 	"slices"
 	"strings"
@@ -68,19 +67,11 @@ func (r *rig) protocols() map[string]appendFunc {
 
 func TestAppendIsTheSameInEveryProtocol(t *testing.T) {
 	const limit = 100_000
-	check := func(_ *http.Request, access Access) (string, error) {
-		if access.Producer == "other" {
-			return "", ErrForbidden
-		}
-		return "key", nil
-	}
-	o := batchLimit(limit)
-	o.Check = check
-	rigged(t, o, func(t *testing.T, r *rig) {
+	rigged(t, batchLimit(limit), func(t *testing.T, r *rig) {
 		r.gateway.result.Accepted = 3
 		data := []byte(strings.Repeat("x", limit))
 		want := []ingest.Batch{{
-			Stream: "payments", Producer: "p", Sequence: 5, After: new(uint64), OffsetToken: "here", Key: "k", Principal: "key",
+			Stream: "payments", Producer: "p", Sequence: 5, After: new(uint64), OffsetToken: "here", Key: "k",
 			Format: format.Spec{Kind: format.Protobuf, Descriptor: []byte("d"), Message: "M"}, Headers: map[string]string{}, Data: data,
 		}}
 		for name, call := range r.protocols() {
@@ -97,7 +88,6 @@ func TestAppendIsTheSameInEveryProtocol(t *testing.T) {
 				code    string
 			}{
 				{&sluicev1.AppendRequest{}, "invalid_request"},
-				{&sluicev1.AppendRequest{Stream: "s", Producer: "other"}, "forbidden"},
 				{&sluicev1.AppendRequest{Stream: "s", Format: &sluicev1.Format{Name: "xml"}}, "unsupported_format"},
 				{&sluicev1.AppendRequest{Stream: "s", Batch: &sluicev1.Batch{Data: make([]byte, limit+1)}}, "batch_too_large"},
 				{&sluicev1.AppendRequest{Stream: "s", Batch: &sluicev1.Batch{Data: make([]byte, 20*limit)}}, "batch_too_large"},

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/server/internal/ingest"
 )
 
@@ -45,32 +46,32 @@ func withLists(s ingest.StreamStatus) ingest.StreamStatus {
 }
 
 // listStreams leaves out the streams that the caller could not ask for by name.
-func (a *API) listStreams(w http.ResponseWriter, r *http.Request, _ string) error {
+func (a *API) listStreams(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
 	streams := []ingest.StreamStatus{}
 	for _, s := range a.gateway.Streams(r.Context()) {
-		if _, err := a.authorize(r, Access{Permission: Read, Stream: s.Name}); err == nil {
+		if caller.Allow(auth.Access{Permission: auth.Read, Stream: s.Name}) == nil {
 			streams = append(streams, withLists(s))
 		}
 	}
 	return answer(w, map[string]any{"streams": streams}, nil)
 }
 
-func (a *API) getStream(w http.ResponseWriter, r *http.Request, _ string) error {
+func (a *API) getStream(w http.ResponseWriter, r *http.Request, _ *auth.Grant) error {
 	status, err := a.gateway.Stream(r.Context(), r.PathValue("stream"))
 	return answer(w, withLists(status), err)
 }
 
-func (a *API) getProducer(w http.ResponseWriter, r *http.Request, _ string) error {
+func (a *API) getProducer(w http.ResponseWriter, r *http.Request, _ *auth.Grant) error {
 	status, err := a.gateway.Producer(r.Context(), r.PathValue("stream"), r.PathValue("producer"))
 	return answer(w, status, err)
 }
 
-func getHealth(w http.ResponseWriter, _ *http.Request, _ string) error {
+func getHealth(w http.ResponseWriter, _ *http.Request, _ *auth.Grant) error {
 	return answer(w, map[string]string{"status": "alive"}, nil)
 }
 
 // getReady is public, so it does not repeat a cause, which may name streams and files.
-func (a *API) getReady(w http.ResponseWriter, _ *http.Request, _ string) error {
+func (a *API) getReady(w http.ResponseWriter, _ *http.Request, _ *auth.Grant) error {
 	switch {
 	case a.isDraining():
 		return errDraining

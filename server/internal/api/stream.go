@@ -54,6 +54,9 @@ type receiver struct {
 	shared  ingest.Batch // what every batch of the call has in common
 	request sluicev1.StreamRequest
 	batch   sluicev1.Batch
+	// begun is set after the first batch, which the call itself was counted for.
+	// Counting it twice would let the smallest quota open calls and store nothing.
+	begun bool
 	// The answerer reads these once the queue is closed.
 	receiveErr error
 	release    bool
@@ -106,7 +109,7 @@ func (p *pipeline) open(ctx context.Context, l *lease) ([]byte, error) {
 	if open == nil {
 		return nil, invalid("invalid_request", "the first message of a stream must hold open")
 	}
-	if p.shared, err = p.api.admit(p.in.request, open.GetStream(), open.GetProducer(), open.GetFormat()); err != nil {
+	if p.shared, err = p.api.admit(p.in, open.GetStream(), open.GetProducer(), open.GetFormat()); err != nil {
 		return nil, err
 	}
 	session, opened, err := p.api.gateway.Open(ctx, ingest.OpenRequest{
@@ -171,7 +174,13 @@ func (p *pipeline) submit(ctx context.Context, l *lease, message []byte) error {
 	var last entry
 	err := p.in.eachBatch(message, &p.request, &p.batch, func(from *sluicev1.Batch) error {
 		batch := p.shared
-		if err := p.api.fillBatch(&batch, from); err != nil {
+		if p.begun {
+			if err := p.in.caller.CountRequest(); err != nil {
+				return err
+			}
+		}
+		p.begun = true
+		if err := p.api.fillBatch(p.in.caller, &batch, from); err != nil {
 			return err
 		}
 		if last.receipt != nil {
