@@ -40,7 +40,7 @@ func newKeyCreateCommand() *cobra.Command {
 		Use:   "create NAME",
 		Short: "Make a key and print its secret",
 		Long: `Make a key and print its secret, which cannot be shown again: auth.keys_file
-holds only a hash. A running gateway takes the key within a second.
+holds only a hash. A running gateway takes the key at once.
 
 With no flags a key may write to every stream, and read its status.`,
 		Example: `  sluice key create checkout --config sluice.yaml --stream payments

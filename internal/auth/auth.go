@@ -70,10 +70,11 @@ type Authority struct {
 	settings config.Auth
 	policy   atomic.Pointer[policy]
 	ring     atomic.Pointer[keyring]
-	anyone   *Grant    // every caller, where no credential is required
-	nobody   *Grant    // the caller of a Public route
-	secret   []byte    // signs tokens; nil if there can be none
-	provider *provider // nil without OIDC
+	follower *keysFollower // nil without a keys file
+	anyone   *Grant        // every caller, where no credential is required
+	nobody   *Grant        // the caller of a Public route
+	secret   []byte        // signs tokens; nil if there can be none
+	provider *provider     // nil without OIDC
 	verified tokenCache
 
 	stop    context.CancelFunc
@@ -189,12 +190,23 @@ func (a *Authority) webhookOf(stream string) *Grant {
 	return webhooks[strings.ToLower(stream)]
 }
 
-// authenticate looks a secret up by its hash, so timing tells nothing about it.
 func (a *Authority) authenticate(ctx context.Context, secret string) (*Grant, error) {
 	if secret == "" {
 		return nil, errNoCredential
 	}
 	ring := a.ring.Load()
+	g, err := a.lookUp(ctx, ring, secret)
+	if err != nil && a.follower != nil {
+		a.follower.catchUp()
+		if newer := a.ring.Load(); newer != ring {
+			return a.lookUp(ctx, newer, secret)
+		}
+	}
+	return g, err
+}
+
+// lookUp goes by the secret's hash, so timing tells nothing about the secret.
+func (a *Authority) lookUp(ctx context.Context, ring *keyring, secret string) (*Grant, error) {
 	if ring.unreadable {
 		return nil, errKeysUnread
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -67,7 +68,8 @@ func (r *keyring) checkReserved(by *Scope, stream, producer string) error {
 
 // followKeys reads the keys file now, and again until ctx ends.
 func (a *Authority) followKeys(ctx context.Context) error {
-	f := keysFollower{authority: a, path: a.settings.KeysFile}
+	f := &keysFollower{authority: a, path: a.settings.KeysFile}
+	a.follower = f
 	if err := f.read(); err != nil {
 		return fmt.Errorf("auth.keys_file: %w", err)
 	}
@@ -87,11 +89,30 @@ func (a *Authority) followKeys(ctx context.Context) error {
 type keysFollower struct {
 	authority *Authority
 	path      string
-	inForce   [sha256.Size]byte // the hash of the text; zero after a failure
-	failure   string            // as last logged
+
+	mu      sync.Mutex        // guards the rest, and orders the readings
+	seen    fs.FileInfo       // as of the last reading
+	inForce [sha256.Size]byte // the hash of the text; zero after a failure
+	failure string            // as last logged
+}
+
+// catchUp lets a key work the moment it is made. An unchanged file costs one stat.
+func (f *keysFollower) catchUp() {
+	now, err := os.Stat(f.path)
+	if err != nil {
+		return
+	}
+	f.mu.Lock()
+	seen := f.seen
+	f.mu.Unlock()
+	if seen == nil || !os.SameFile(now, seen) || now.Size() != seen.Size() || !now.ModTime().Equal(seen.ModTime()) {
+		f.update()
+	}
 }
 
 func (f *keysFollower) update() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	err := f.read()
 	if err == nil {
 		f.failure = ""
@@ -107,9 +128,15 @@ func (f *keysFollower) update() {
 }
 
 func (f *keysFollower) read() error {
+	a := f.authority
+	f.seen, _ = os.Stat(f.path) // The read reports any failure.
 	text, err := os.ReadFile(f.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
+	}
+	if err == nil && len(text) == 0 && len(a.ring.Load().byID) > 0 {
+		// Caught being overwritten, most likely, and no reason for senders to give up.
+		return fmt.Errorf("%s has been emptied; restore it, or remove it to revoke every key", f.path)
 	}
 	hash := sha256.Sum256(text)
 	if hash == f.inForce {
@@ -119,7 +146,6 @@ func (f *keysFollower) read() error {
 	if err != nil {
 		return err
 	}
-	a := f.authority
 	f.inForce = hash
 	a.ring.Store(a.newKeyring(keys, a.ring.Load()))
 	if len(keys) == 0 {
