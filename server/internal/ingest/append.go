@@ -102,10 +102,11 @@ func (sub *submission) keyed() bool { return sub.batch.Producer == "" && sub.bat
 func (s *shard) awaitIntake(ctx context.Context) error {
 	waitCtx, cancel := context.WithTimeout(ctx, widenPatience)
 	defer cancel()
-	if s.await(waitCtx, func() bool { return s.state.Meta.Widening == nil }) != nil {
-		return cmp.Or(ctx.Err(), error(errWidening(s.stream.name)))
+	err := s.await(waitCtx, func() bool { return s.state.Meta.Widening == nil })
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return errWidening(s.stream.name)
 	}
-	return nil
+	return err
 }
 
 // attempt judges the batch twice: before the work of finishing it, so that a

@@ -15,9 +15,10 @@ import (
 const (
 	// sqlTimeout bounds one look at a table, or one change to its columns.
 	sqlTimeout = 30 * time.Second
-	// recheckPause is how recent a description must be for a field to be refused
-	// as unknown on its word.
+	// Fields that have no column earn a fresh description once a recheckPause, and
+	// up to recheckBurst times at once, so that a column just added is seen.
 	recheckPause = time.Second
+	recheckBurst = 10
 	// refusalPause is how long Snowflake's refusal of a change is taken as final.
 	refusalPause = 10 * time.Second
 )
@@ -209,9 +210,13 @@ func (st *stream) errNoTable(err error) *Error {
 // someone may just have added it. It reports whether the layout has changed.
 func (st *stream) recheck(ctx context.Context, l *layout) bool {
 	st.mu.Lock()
-	fresh := time.Since(st.described) < recheckPause
+	debt := max(0, time.Until(st.rechecksPaid))
+	allowed := debt < recheckBurst*recheckPause
+	if allowed {
+		st.rechecksPaid = time.Now().Add(debt + recheckPause)
+	}
 	st.mu.Unlock()
-	if !fresh {
+	if allowed {
 		_ = st.shareJob(ctx, &st.lookFailed, recheckPause, st.look) // Failing that, the known schema stands.
 	}
 	return st.layout.Load() != l

@@ -62,6 +62,7 @@ type memoryWarehouse struct {
 	swaps   map[columnKey]*swap
 	deleted map[rowKey]bool
 	labels  map[rowKey]LetterError
+	parsed  map[rowKey]LetterPiece
 	ran     map[string]int
 	faults  []string
 	hooks   map[moment]func() error
@@ -86,7 +87,7 @@ type swap struct {
 func newMemoryWarehouse(tables *store.Memory) *memoryWarehouse {
 	return &memoryWarehouse{
 		tables: tables, columns: map[store.Name][]schema.Column{}, swaps: map[columnKey]*swap{}, deleted: map[rowKey]bool{},
-		labels: map[rowKey]LetterError{}, ran: map[string]int{}, hooks: map[moment]func() error{},
+		labels: map[rowKey]LetterError{}, parsed: map[rowKey]LetterPiece{}, ran: map[string]int{}, hooks: map[moment]func() error{},
 	}
 }
 
@@ -170,7 +171,11 @@ func (m *memoryWarehouse) letterRows(name store.Name) (rows []letterRow) {
 	all := m.tables.EverInserted(name)
 	removed := len(all) - len(m.tables.Rows(name))
 	for i, row := range all {
-		r := letterRow{LetterPiece: parsePiece(row), key: rowKey{name, i}}
+		key := rowKey{name, i}
+		if _, ok := m.parsed[key]; !ok {
+			m.parsed[key] = parsePiece(row)
+		}
+		r := letterRow{LetterPiece: m.parsed[key], key: key}
 		r.deleted = i < removed || m.deleted[r.key]
 		if label, ok := m.labels[r.key]; ok {
 			r.Column, r.Code, r.Message = label.Column, label.Code, label.Message

@@ -96,6 +96,9 @@ func (g *Gateway) withLetters(ctx context.Context, stream string) (*stream, erro
 		s.mu.Unlock()
 		_ = s.awaitLetters(waitCtx, through) // Those that are there can still be shown.
 	}
+	if g.ctx.Err() != nil {
+		return nil, errStopping()
+	}
 	return st, ctx.Err()
 }
 

@@ -213,7 +213,7 @@ func TestRefusedWideningReleasesIntakeAndKeepsTheRow(t *testing.T) {
 func TestTableAlteredFromOutsideIsNoticed(t *testing.T) {
 	inWorld(t, orders(), func(w *world) {
 		w.send(plain(rowsOf(1)))
-		time.Sleep(2 * time.Second)
+		w.equal("rejected", w.send(plain(`{"id":2,"extra":"a"}`)).Rejected, uint32(1))
 		w.sql.locked(func() { w.sql.add(tableName("orders"), column("EXTRA", "VARCHAR")) })
 		w.equal("accepted at once", w.send(plain(`{"id":2,"extra":"a"}`)).Accepted, uint32(1))
 		w.wantValues("EXTRA", "", "a")
@@ -353,4 +353,17 @@ func TestStreamThatJoinsATableMidSwapIsHeldToo(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFloodOfUnknownFieldsCostsFewDescriptions(t *testing.T) {
+	inWorld(t, orders("on_bad_row: drop"), func(w *world) {
+		start := time.Now()
+		for range 500 {
+			w.send(plain(`{"id":1,"extra":1}`))
+		}
+		const toMakeTheTable = 3
+		if n, most := w.sql.times("describe"), toMakeTheTable+recheckBurst+1+int(time.Since(start)/recheckPause); n > most {
+			w.Errorf("the table was described %d times, want at most %d", n, most)
+		}
+	})
 }

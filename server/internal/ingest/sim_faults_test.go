@@ -24,9 +24,11 @@ func (a *actor) supervise(done <-chan struct{}) {
 			return
 		}
 		a.bury(l)
+		back := time.After(a.between(200*time.Millisecond, 2*time.Second))
 		l.close()
 		for {
-			a.rest(2 * time.Second)
+			<-back
+			back = time.After(a.between(2*time.Second, 4*time.Second))
 			err := a.tryBoot(func(next *life) {
 				if l = next; a.running() && a.chance(0.2) {
 					l.failAt(1+a.IntN(20), vfs.ErrCrashed)
@@ -168,13 +170,13 @@ func (a *actor) operate(ctx context.Context, lifted *config.Config) {
 		switch a.IntN(6) {
 		case 0:
 			a.cfg.Store(lifted)
-			a.note("reload: %s", verdictOf(g.Reload(ctx, lifted)))
+			a.note("reload: %s", a.verdict(g.Reload(ctx, lifted)))
 		case 1:
 			r, err := g.Purge(ctx, "orders", LetterFilter{Column: "amount"})
-			a.note("purged %d: %s", r.Purged, verdictOf(err))
+			a.note("purged %d: %s", r.Purged, a.verdict(err))
 		case 2:
 			h := Hold{Intake: a.chance(0.3), Delivery: true}
-			a.note("pause: %s", verdictOf(g.Pause(ctx, "orders", h)))
+			a.note("pause: %s", a.verdict(g.Pause(ctx, "orders", h)))
 			for a.rest(5 * time.Second); a.gateway().Resume(ctx, "orders", h) != nil && ctx.Err() == nil; {
 				a.rest(time.Second)
 			}
@@ -193,7 +195,7 @@ func (a *actor) operate(ctx context.Context, lifted *config.Config) {
 
 func (a *actor) replay(ctx context.Context, g *Gateway) {
 	r, err := g.Replay(ctx, "orders", LetterFilter{})
-	a.note("replayed %d, failed %d: %s", r.Replayed, r.Failed, verdictOf(err))
+	a.note("replayed %d, failed %d: %s", r.Replayed, r.Failed, a.verdict(err))
 	a.count("letter replayed", int(r.Replayed))
 }
 
@@ -256,6 +258,14 @@ func (s *simulation) conclude(lifted *config.Config) {
 func (w *world) letterRows() (rows []letterRow) {
 	w.sql.locked(func() { rows = w.sql.letterRows(tableName(letterTable)) })
 	return rows
+}
+
+// verdict is for the trace. A process that has died gives no reasons.
+func (s *simulation) verdict(err error) string {
+	if err != nil && s.life.Load().isDead() {
+		return "no answer"
+	}
+	return verdictOf(err)
 }
 
 func verdictOf(err error) string {

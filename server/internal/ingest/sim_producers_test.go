@@ -87,7 +87,7 @@ func (a *actor) register(stream string, rows []simRow) *simBatch {
 
 // heard takes an answer, and reports whether it is an acknowledgement.
 func (a *actor) heard(b *simBatch, r Result, err error) bool {
-	a.note("%s: %s %v %t", b.rows[0].id, verdictOf(err), r.Counts, r.Duplicate)
+	a.note("%s: %s %v %t", b.rows[0].id, a.verdict(err), r.Counts, r.Duplicate)
 	if err != nil {
 		a.expectPassing(err)
 		return false
@@ -113,6 +113,8 @@ func (a *actor) expectPassing(err error) {
 		a.violate("%s was refused for good: %v", a.name, err)
 	case e.Code == "disk_full":
 		a.count("full volume met", 1)
+	case e.Code == "buffer_full":
+		a.count("full budget met", 1)
 	}
 }
 

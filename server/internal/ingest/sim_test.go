@@ -56,7 +56,7 @@ func TestSimulation(t *testing.T) {
 
 // mustHappen keeps the simulation from passing by missing its subject.
 var mustHappen = []string{
-	"power cut", "process killed", "death during recovery", "disk error met", "full volume met", "outage", "Snowflake fault",
+	"power cut", "process killed", "death during recovery", "disk error met", "full volume met", "full budget met", "outage", "Snowflake fault",
 	"repeat answered", "session reconnected", "batch unanswered and stored", "batch unanswered and absent",
 	"column added", "column widened", "death in a widening", "row kept for the schema", "row deduplicated",
 	"letter replayed", "letter purged", "death around a delete", "producer changed channel", "commit awaited",
@@ -165,6 +165,10 @@ func (s *simulation) run() {
 	s.fs.SetSyncDelay(a.between(100*time.Microsecond, 30*time.Millisecond))
 	s.configure(s.configuration(true))
 	lifted := s.load(s.configuration(false))
+	// Far below what the settings allow, so that a few rows roll segments and fill the budget.
+	if s.segmentBytes = 2 << (10 + a.IntN(3)); a.chance(0.2) {
+		s.segmentBytes, s.cfg.Load().Buffer.MaxDisk, lifted.Buffer.MaxDisk = 2<<10, 48<<10, 48<<10
+	}
 	stopChaos := s.snow.Inject(streaming.Chaos(s.seed, []streaming.Severity{streaming.Mild, streaming.Harsh}[a.IntN(2)])...)
 	s.boot()
 

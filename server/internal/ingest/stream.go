@@ -49,6 +49,8 @@ type stream struct {
 	widenJob  *job
 	described time.Time
 	pipeMade  bool
+	// rechecksPaid is when the rechecks made so far will have been earned.
+	rechecksPaid time.Time
 	// The last failures of each kind, which are repeated to callers for a while
 	// rather than tried again for every batch.
 	lookFailed, growFailed, widenFailed setback

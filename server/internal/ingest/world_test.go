@@ -57,10 +57,11 @@ type world struct {
 	life atomic.Pointer[life]
 
 	// These are for whoever boots the next life.
-	fs        *vfs.Mem
-	boots     uint64
-	transport http.RoundTripper
-	wrapStore func(shardlog.Store) shardlog.Store
+	fs           *vfs.Mem
+	boots        uint64
+	segmentBytes int64
+	transport    http.RoundTripper
+	wrapStore    func(shardlog.Store) shardlog.Store
 }
 
 // A life is one run of the gateway's process.
@@ -168,7 +169,7 @@ func (w *world) tryBoot(arm func(*life)) (err error) {
 	var seed [32]byte
 	binary.BigEndian.PutUint64(seed[:], w.seed<<16+w.boots)
 	l.store, err = disk.Open(dataDir, disk.Options{
-		FS: l.fs, Owner: accountName, Logger: w.logger, Rand: rand.NewChaCha8(seed),
+		FS: l.fs, Owner: accountName, SegmentBytes: w.segmentBytes, Logger: w.logger, Rand: rand.NewChaCha8(seed),
 		Gather: func(name shardlog.Name) { time.Sleep(jitter(name.String(), 100*time.Microsecond)) },
 	})
 	if err != nil {
