@@ -181,10 +181,12 @@ func ordinal(p part, t time.Time) val.Decimal {
 	if p.months > 0 {
 		return val.Int((t.Year()-1970)*12+int(t.Month())-1).Quo(val.Int(p.months), 0, val.Floor)
 	}
-	if t = truncate(p, t); p.onCalendar() {
-		t = val.WallClockIn(t, time.UTC)
+	rounding := val.Floor
+	if p.onCalendar() {
+		// Rounding up makes the week that began on Monday 1969-12-29 number 0.
+		t, rounding = val.WallClockIn(truncate(p, t), time.UTC), val.Ceiling
 	}
-	return val.Decimal{Coef: val.EpochSeconds(t).Coef}.Quo(val.Int(int64(p.duration)), 0, val.Ceiling)
+	return val.Decimal{Coef: val.EpochSeconds(t).Coef}.Quo(val.Int(int64(p.duration)), 0, rounding)
 }
 
 func timeSlice(c *Call, a values) (any, error) {

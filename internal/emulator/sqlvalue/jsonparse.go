@@ -138,10 +138,11 @@ func (p *JSONParser) sortMembers(members []member) bool {
 func (p *JSONParser) text() (string, bool) {
 	start, escaped := p.pos, false
 	for p.pos++; p.pos < len(p.src) && p.src[p.pos] >= ' '; p.pos++ {
-		if p.src[p.pos] == '\\' {
+		switch p.src[p.pos] {
+		case '\\':
 			escaped = true
 			p.pos++
-		} else if p.src[p.pos] == '"' {
+		case '"':
 			p.pos++
 			body := p.src[start+1 : p.pos-1]
 			if !escaped {
