@@ -202,7 +202,7 @@ func (l letter) print(w io.Writer) error {
 	}
 	printColumns(w, [][]any{
 		{"Id:", l.ID}, {"Received:", l.ReceivedAt.Format(time.RFC3339) + ", " + from},
-		{"Reason:", strings.TrimPrefix(l.Column+": ", ": ") + l.Message + " (" + l.Code + ")"}, {"Original:", original},
+		{"Reason:", reason(l.Column, l.Message, l.Code)}, {"Original:", original},
 	})
 	_, err := fmt.Fprintln(w)
 	return err

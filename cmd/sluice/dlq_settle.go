@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -45,7 +44,7 @@ func newReplayCommand(gateway *remote) *cobra.Command {
 			return err
 		}
 		for _, e := range done.Errors[:min(len(done.Errors), failuresShown)] {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("%s: %s%s (%s)", e.ID, strings.TrimPrefix(e.Column+": ", ": "), e.Message, e.Code)))
+			fmt.Fprintln(cmd.ErrOrStderr(), printable(e.ID+": "+reason(e.Column, e.Message, e.Code)))
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s replayed, %d refused again\n", args[0], plural(done.Replayed, "dead letter"), done.Failed)
 		if done.Failed > 0 {

@@ -3,12 +3,14 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 // printable escapes the characters by which a producer's text could break a
@@ -36,6 +38,16 @@ func printColumns(w io.Writer, rows [][]any) {
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	_ = table.Flush() // As with Fprintln, a closed output is not worth a failure.
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// reason spells why a row was refused.
+func reason(column, message, code string) string {
+	return fmt.Sprintf("%s%s (%s)", strings.TrimPrefix(column+": ", ": "), message, code)
 }
 
 // plural gives "1 row" or "2 rows".

@@ -1,230 +1,258 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/format"
+	"github.com/sluice/sluice/internal/inputs"
 )
 
 func init() { register(newSendCommand) }
 
 const (
 	// sendOpenTimeout is short, because at first a silent gateway usually means a wrong URL.
-	sendOpenTimeout = 10 * time.Second
-	refusalsShown   = 20
+	sendOpenTimeout = 15 * time.Second
+	sendBufferBytes = 8 << 20
+	// sendCloseTimeout is how long an interrupted run waits for the last answers.
+	sendCloseTimeout = 5 * time.Second
 )
 
 // sender is one run of sluice send.
 type sender struct {
-	url      string
-	wait     bool
-	retryFor time.Duration
+	remote                *remote
+	stream, producer      string
+	wait, replaced, again bool
+	retryFor              time.Duration
+	input                 *inputFlags
 
-	stdin  io.Reader
-	stderr io.Writer
-	paths  []string
-
-	// Written by the producer's callbacks, and read once it is closed.
-	accepted, rejected, skipped, shown int
-	lastRetry                          string
+	gateway *client.Client
+	reached bool
+	report  *sendReport
 }
 
 func newSendCommand() *cobra.Command {
-	s := new(sender)
 	cmd := &cobra.Command{
 		Use:   "send STREAM FILE...",
-		Short: "Load files into a stream",
-		Long: "Send NDJSON or JSON files, plain or gzip, to a running gateway. The file - is\n" +
-			"standard input.\n\nExit codes: 0, all rows taken; 2, some refused; 1, failure.",
-		Example: "  sluice send payments monday.ndjson.gz tuesday.json --wait",
+		Short: "Load files into a stream, each row once",
+		Long: `Send files, or the files in folders, to a running gateway. JSON, NDJSON, CSV, TSV and
+Avro are recognised, plain, gzip or zstd. The file - is standard input.
+
+The gateway remembers how far each path was sent. Run the same command again and an
+interrupted file resumes, a grown one sends its new rows, and a finished one nothing.
+
+Exit codes: 0, all rows taken; 2, some refused; 1, failure.`,
+		Example: "  sluice send payments monday.ndjson.gz exports/ --wait\n  some-query | sluice send payments -",
 		Args:    cobra.MinimumNArgs(2),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			s.stdin, s.stderr, s.paths = cmd.InOrStdin(), cmd.ErrOrStderr(), args[1:]
-			return s.run(cmd.Context(), args[0], cmd.OutOrStdout())
-		},
 	}
-	cmd.Flags().StringVar(&s.url, "url", "http://127.0.0.1:8470", "the gateway's `URL`")
-	cmd.Flags().BoolVar(&s.wait, "wait", false, "return only once Snowflake has committed the rows")
-	cmd.Flags().DurationVar(&s.retryFor, "retry-for", 5*time.Minute, "how long to keep trying a gateway that has gone away or is full; 0 is for ever")
+	s := &sender{remote: addRemoteFlags(cmd), input: addInputFlags(cmd)}
+	flags := cmd.Flags()
+	flags.BoolVar(&s.wait, "wait", false, "return only once Snowflake has committed the rows")
+	flags.BoolVar(&s.replaced, "replaced", false, "send a file whole if it is no longer what was sent from its path")
+	flags.BoolVar(&s.again, "again", false, "send every file whole, whatever was sent before; rows that were stored are stored twice")
+	flags.StringVar(&s.producer, "producer", "send", "`NAME` that begins the files' producer names; give each machine its own if their paths are alike")
+	flags.DurationVar(&s.retryFor, "retry-for", 5*time.Minute, "how long to keep trying a gateway that has gone away or is full; 0 is for ever")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		list, err := s.input.expand(cmd, args[1:])
+		if err != nil {
+			return err
+		}
+		s.stream, s.report = args[0], newSendReport(cmd.OutOrStdout(), cmd.ErrOrStderr(), list)
+		return s.run(cmd.Context(), list)
+	}
 	return cmd
 }
 
-func (s *sender) run(ctx context.Context, stream string, stdout io.Writer) error {
-	if err := checkInputs(s.paths); err != nil {
-		return err
+// inputFlags say what is in files whose names and contents do not.
+type inputFlags struct {
+	format, descriptorFile string
+
+	spec    format.Spec
+	options inputs.Options
+}
+
+func addInputFlags(cmd *cobra.Command) *inputFlags {
+	f := new(inputFlags)
+	cmd.Flags().StringVar(&f.format, "input-format", "", "`FORMAT` of the files: json, csv, tsv, avro or protobuf (default: by name and content)")
+	cmd.Flags().StringVar(&f.descriptorFile, "descriptor", "", "`FILE` with the FileDescriptorSet of Protobuf rows, each written after its length")
+	cmd.Flags().StringVar(&f.spec.Message, "message", "", "full `NAME` of the Protobuf message of a row")
+	cmd.MarkFlagsRequiredTogether("descriptor", "message")
+	return f
+}
+
+// expand checks the flags, and returns the inputs that args name.
+func (f *inputFlags) expand(cmd *cobra.Command, args []string) (list []inputs.Input, err error) {
+	f.options.Stdin = cmd.InOrStdin()
+	if f.descriptorFile != "" {
+		f.format = cmp.Or(f.format, format.Protobuf.String())
+		if f.spec.Descriptor, err = os.ReadFile(f.descriptorFile); err != nil {
+			return nil, err
+		}
 	}
-	gateway, err := client.New(s.url, client.Options{})
-	if err != nil {
+	if f.format != "" {
+		if err := f.spec.Kind.UnmarshalText([]byte(f.format)); err != nil {
+			return nil, fmt.Errorf("--input-format: %w", err)
+		}
+		f.options.Kind = &f.spec.Kind
+	}
+	if (f.spec.Kind == format.Protobuf) != (f.descriptorFile != "") {
+		return nil, errors.New("--descriptor and --message are needed for protobuf, and for nothing else")
+	}
+	list, passed, err := inputs.Expand(args, f.format != "")
+	for _, name := range passed {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: left out, as it is not a file whose name tells a format\n", printable(name))
+	}
+	return list, err
+}
+
+func (s *sender) run(ctx context.Context, list []inputs.Input) (err error) {
+	if s.gateway, err = s.remote.client(); err != nil {
 		return unprefixed{err}
 	}
-	defer gateway.Close()
-	producer, err := s.open(ctx, gateway, stream)
+	defer s.gateway.Close()
+	var uncommitted []inputs.Input
+	for _, in := range list {
+		var committed bool
+		if committed, err = s.send(ctx, in); err != nil {
+			err = s.explain(in, err)
+			break
+		}
+		if !committed {
+			uncommitted = append(uncommitted, in)
+		}
+	}
+	// Only now, so that the files' commits are waited for together.
+	for i := 0; i < len(uncommitted) && err == nil && s.wait; i++ {
+		err = s.awaitCommit(ctx, uncommitted[i])
+	}
+	return s.report.finish(s.stream, s.wait, err)
+}
+
+func (s *sender) open(ctx context.Context, in inputs.Input, kind format.Kind) (*client.Producer, error) {
+	o := client.ProducerOptions{
+		Format:   client.Format{Name: kind.String(), DescriptorSet: s.input.spec.Descriptor, Message: s.input.spec.Message},
+		RetryFor: s.retryFor, BufferBytes: sendBufferBytes, OnResult: s.report.result, OnRetry: s.report.retry,
+	}
+	if in.Path == "" {
+		o.NamePrefix = s.producer
+	} else {
+		o.Name, o.Permanent = s.producer+":"+in.ID(), true
+	}
+	openCtx, cancel := context.WithTimeout(ctx, sendOpenTimeout)
+	defer cancel()
+	if s.reached {
+		openCtx = ctx
+	}
+	producer, err := s.gateway.Open(openCtx, s.stream, o)
+	if err != nil && !s.reached && ctx.Err() == nil && !errors.As(err, new(*client.Error)) {
+		return nil, s.remote.unreachable(err)
+	}
+	s.reached = s.reached || err == nil
+	return producer, err
+}
+
+// send reports whether all that was ever sent from the input is committed.
+func (s *sender) send(ctx context.Context, in inputs.Input) (committed bool, err error) {
+	options := s.input.options
+	options.Progress = s.report.begin(in)
+	reader, err := inputs.Open(ctx, in, options)
 	if err != nil {
-		return err
+		return false, err
+	}
+	defer reader.Close()
+	producer, err := s.open(ctx, in, reader.Kind())
+	if err != nil {
+		return false, err
 	}
 
-	for i := 0; i < len(s.paths) && err == nil; i++ {
-		err = s.sendFile(ctx, producer, i)
+	if in.Path != "" {
+		err = s.resume(reader, producer.Status())
 	}
-	if err == nil && s.wait {
-		err = producer.WaitCommitted(ctx)
+	for err == nil {
+		var batch []byte
+		var token inputs.Token
+		if batch, token, err = reader.Next(); err == nil {
+			err = producer.SendBatch(ctx, batch, token.String())
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		// The name of a pipe's producer is released, so it cannot be waited for later.
+		if err = nil; s.wait && in.Path == "" {
+			err = producer.WaitCommitted(ctx)
+		}
 	}
 	// Also after a bad file, so that the summary covers all that was sent. The
 	// producer's own failure comes first, since it stopped the earlier rows.
-	if closeErr := producer.Close(ctx); closeErr != nil {
-		err = closeErr
-	}
-	s.summarize(stdout, stream, err == nil && s.wait)
-	switch {
-	case err != nil:
-		return s.explain(err)
-	case s.rejected > 0:
-		return withExit(exitPartial, nil)
-	}
-	return nil
+	err = cmp.Or(closeProducer(ctx, producer), err)
+	status := producer.Status()
+	return in.Path == "" || status.CommittedSequence >= status.Sequence, err
 }
 
-// checkInputs finds a mistyped name before any row is sent.
-func checkInputs(paths []string) error {
-	for _, path := range paths {
-		if path == "-" {
-			continue
-		}
-		info, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		if info.IsDir() {
-			return fmt.Errorf("%s is a folder; name the files in it", path)
-		}
-	}
-	return nil
-}
-
-func (s *sender) open(ctx context.Context, gateway *client.Client, stream string) (*client.Producer, error) {
-	ctx, cancel := context.WithTimeout(ctx, sendOpenTimeout)
+// closeProducer gives the batches in flight a moment, even after an interrupt.
+func closeProducer(ctx context.Context, producer *client.Producer) error {
+	closeCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	producer, err := gateway.Open(ctx, stream, client.ProducerOptions{
-		NamePrefix: "send", RetryFor: s.retryFor, BufferBytes: 16 << 20, OnResult: s.count, OnRetry: s.noteRetry,
-	})
-	if _, refused := errors.AsType[*client.Error](err); refused {
-		return nil, unprefixed{err}
-	}
-	if err != nil {
-		return nil, withRemedy(unprefixed{err}, fmt.Sprintf("Is a gateway running at %s? Start one with `sluice dev`, or name yours with --url.", s.url))
-	}
-	return producer, nil
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(sendCloseTimeout, cancel) })()
+	return producer.Close(closeCtx)
 }
 
-func (s *sender) sendFile(ctx context.Context, producer *client.Producer, file int) error {
-	source, live := s.stdin, true
-	if path := s.paths[file]; path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		source, live = f, false
+// resume moves past what the gateway has of a file.
+func (s *sender) resume(reader *inputs.Reader, status client.Status) error {
+	if err := reader.Rewind(status.MaxBatchBytes); err != nil || status.OffsetToken == "" || s.again {
+		return err
 	}
-	input := interruptible(ctx, source)
-	defer input.Close()
-	// A batch's offset token says where it came from, which its result needs.
-	err := splitJSON(input, live, producer.Status().MaxBatchBytes, func(batch []byte, rowsBefore int) error {
-		return producer.SendBatch(ctx, batch, fmt.Sprintf("%d:%d", file, rowsBefore))
-	})
+	token, err := inputs.ParseToken(status.OffsetToken)
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.name(file), unprefixed{err})
+		return err
+	}
+	if err = reader.Resume(token); err == nil {
+		s.report.resumed()
+	} else if errors.Is(err, inputs.ErrReplaced) && s.replaced {
+		return reader.Rewind(status.MaxBatchBytes)
+	}
+	return err
+}
+
+func (s *sender) awaitCommit(ctx context.Context, in inputs.Input) error {
+	producer, err := s.open(ctx, in, s.input.spec.Kind)
+	if err == nil {
+		err = cmp.Or(producer.WaitCommitted(ctx), closeProducer(ctx, producer))
+	}
+	if err != nil {
+		return withRemedy(fmt.Errorf("%s: waiting for the commit: %w", in.Label(), unprefixed{err}), "Its rows are stored, and the gateway goes on delivering them.")
 	}
 	return nil
 }
 
-// interruptible lets a signal end a read that waits for a quiet pipe.
-func interruptible(ctx context.Context, source io.Reader) io.ReadCloser {
-	r, w := io.Pipe()
-	stop := context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
-	go func() {
-		defer stop()
-		_, err := io.Copy(w, source)
-		w.CloseWithError(err)
-	}()
-	return r
-}
-
-func (s *sender) name(file int) string {
-	if s.paths[file] == "-" {
-		return "standard input"
-	}
-	return s.paths[file]
-}
-
-// locate turns a row of the batch with this token into FILE:ROW.
-func (s *sender) locate(token string, row int) string {
-	fileText, beforeText, _ := strings.Cut(token, ":")
-	file, _ := strconv.Atoi(fileText) // The token is ours.
-	before, _ := strconv.Atoi(beforeText)
-	return fmt.Sprintf("%s:%d", s.name(file), before+row)
-}
-
-func (s *sender) count(r client.Result) {
-	s.accepted += r.Accepted
-	s.rejected += r.Rejected
-	s.skipped += r.Filtered + r.Deduplicated
-	s.showRefusals(r.OffsetToken, r.Errors)
-}
-
-func (s *sender) showRefusals(token string, rows []client.RowError) {
-	for _, e := range rows[:min(len(rows), refusalsShown-s.shown)] {
-		column := ""
-		if e.Column != "" {
-			column = strconv.Quote(e.Column) + ": "
-		}
-		fmt.Fprintf(s.stderr, "%s: %s%s (%s)\n", s.locate(token, e.Row), column, e.Message, e.Code)
-		s.shown++
-	}
-}
-
-func (s *sender) noteRetry(err error, _ time.Duration) {
-	if message := err.Error(); message != s.lastRetry {
-		s.lastRetry = message
-		fmt.Fprintf(s.stderr, "%s; retrying\n", message)
-	}
-}
-
-func (s *sender) summarize(w io.Writer, stream string, committed bool) {
-	if s.rejected > s.shown {
-		fmt.Fprintf(s.stderr, "%d more refused rows are not shown\n", s.rejected-s.shown)
-	}
-	summary := fmt.Sprintf("%s: %d rows accepted", stream, s.accepted)
-	if committed {
-		summary += " and committed"
-	}
-	if s.rejected > 0 {
-		summary += fmt.Sprintf(", %d refused", s.rejected)
-	}
-	if s.skipped > 0 {
-		summary += fmt.Sprintf(", %d filtered or deduplicated", s.skipped)
-	}
-	fmt.Fprintln(w, summary)
-}
-
-func (s *sender) explain(err error) error {
+// explain says where an input stopped, and what can be done.
+func (s *sender) explain(in inputs.Input, err error) error {
 	if e, ok := errors.AsType[*client.Error](err); ok && !e.Retryable && e.OffsetToken != "" {
-		s.showRefusals(e.OffsetToken, e.Rows)
-		err = fmt.Errorf("stopped at the batch that starts at %s: %w", s.locate(e.OffsetToken, 1), unprefixed{err})
+		s.report.refusals(e.OffsetToken, e.Rows)
 	}
-	if s.accepted > 0 {
-		return withRemedy(unprefixed{err}, "The rows counted above are stored, and sending them again would store them twice.")
+	stopped := fmt.Errorf("%s: %w", printable(in.Label()), unprefixed{err})
+	switch {
+	case errors.Is(err, inputs.ErrReplaced):
+		return withRemedy(stopped, "Nothing was sent from it. Choose:\n"+
+			"  - if its rows are all new, run this again with --replaced, which sends it whole;\n"+
+			"  - if it is the old file with changes, put only the new rows in a file of another name, and send that;\n"+
+			"  - or put the earlier file back, and it resumes.")
+	case errors.Is(err, client.ErrFenced):
+		return withRemedy(stopped, "Another run has taken over this file, and goes on from where this one stopped.")
+	case s.report.current().batches == 0:
+		return stopped
+	case in.Path == "":
+		return withRemedy(stopped, "The rows counted above are stored, and a pipe cannot resume: sending them again would store them twice.")
 	}
-	return unprefixed{err}
+	return withRemedy(stopped, "The rows counted above are stored. Run this again, without --again, to go on after them.")
 }
 
 // unprefixed drops the SDK's name from its errors, since report adds ours.

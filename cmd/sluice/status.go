@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 )
 
 func init() { register(newStatusCommand) }
@@ -103,8 +101,7 @@ type statusView struct {
 // watch outlasts a gateway that is restarting.
 func (v *statusView) watch(ctx context.Context, w io.Writer, gateway *remote, names []string) error {
 	const clearScreen = "\x1b[H\x1b[2J"
-	file, ok := w.(*os.File)
-	redraw := ok && term.IsTerminal(int(file.Fd())) && !v.json
+	redraw := isTerminal(w) && !v.json
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	v.received = map[string]uint64{}

@@ -24,7 +24,7 @@ var rooms = []string{
 	"internal/preflight", "internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
 	"internal/sample",
-	"internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
+	"internal/inputs", "internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"client", "proto",
 }
 

@@ -194,7 +194,12 @@ func (s *Splitter) statedKind() (Kind, bool) {
 	if s.options.Kind != nil {
 		return *s.options.Kind, true
 	}
-	name := strings.ToLower(s.options.Name)
+	return KindOfName(s.options.Name)
+}
+
+// KindOfName returns the format that a file's name says it has, compressed or not.
+func KindOfName(name string) (Kind, bool) {
+	name = strings.ToLower(name)
 	for _, packing := range []string{".gz", ".zst", ".zstd"} {
 		name = strings.TrimSuffix(name, packing)
 	}
@@ -214,7 +219,8 @@ func (s *Splitter) detect() error {
 	}
 	kind, stated := s.statedKind()
 	if kind == Protobuf {
-		return &Error{Message: "Protobuf rows need their descriptor, so send them through the gRPC API"}
+		s.spec.Kind, s.cutter = Protobuf, protoCutter{s}
+		return nil
 	}
 	if len(s.raw) > 0 && (kind == Avro || hasPrefix(s.raw, avroMagic)) {
 		s.spec.Kind = Avro

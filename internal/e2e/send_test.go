@@ -1,0 +1,154 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/known/sourcecontextpb"
+)
+
+func numberedRows(from, to int) string {
+	var rows strings.Builder
+	for id := from; id <= to; id++ {
+		fmt.Fprintf(&rows, "{\"id\":%d,\"pad\":\"%x\"}\n", id, sha256.Sum256(fmt.Append(nil, id)))
+	}
+	return rows.String()
+}
+
+func overwrite(t *testing.T, path, text string) {
+	t.Helper()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func idsOf(g *Gateway, table string) string {
+	g.Settle(table)
+	return g.Value("SELECT COUNT(*) || ' rows, ' || COUNT(DISTINCT id) || ' ids' FROM " + table)
+}
+
+func TestSendKnowsAFileByItsPathAndItsBytes(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "")
+	path := WriteFile(t, "log.ndjson", numberedRows(1, 3))
+	send := "send t " + path
+	operate(t, g, send, 0, "3 rows accepted")
+	g.Restart()
+	operate(t, g, send+" --wait", 0, "already sent", "0 rows accepted and committed")
+
+	// It has grown, and is caught in the middle of a line.
+	grown := numberedRows(1, 6)
+	overwrite(t, path, grown[:len(grown)-20])
+	operate(t, g, send, 2, "went on after", "2 rows accepted", "log.ndjson:6: ")
+	overwrite(t, path, grown+"oops\n")
+	operate(t, g, send, 2, "1 row accepted", "log.ndjson:7: ")
+	equal(t, "after growing", idsOf(g, "t"), "6 rows, 6 ids")
+
+	for _, replacement := range []string{numberedRows(7, 8), numberedRows(7, 20)} {
+		overwrite(t, path, replacement)
+		operate(t, g, send, 1, "not the file that was sent", "--replaced", "0 rows accepted")
+	}
+	operate(t, g, send+" --replaced", 0, "14 rows accepted")
+	operate(t, g, send+" --replaced", 0, "already sent")
+	equal(t, "after replacing", idsOf(g, "t"), "20 rows, 20 ids")
+	operate(t, g, send+" --again", 0, "14 rows accepted")
+	equal(t, "after --again", idsOf(g, "t"), "34 rows, 20 ids")
+}
+
+func TestAKilledSendResumes(t *testing.T) {
+	t.Parallel()
+	// With delivery paused, the disk budget holds the first run part of the way through.
+	g := StartDev(t, "buffer: {max_disk: 1MiB}\nstreams: {t: {create: true}}")
+	const rows = 100_000
+	path := WriteFile(t, "big.ndjson.gz", gzipMember(numberedRows(1, rows)))
+	operate(t, g, "stream pause t --delivery", 0)
+	first := exec.CommandContext(t.Context(), Binary(t), "send", "t", path, "--url", g.URL)
+	if err := first.Start(); err != nil {
+		t.Fatal(err)
+	}
+	Eventually(t, "a full buffer", func() bool { return g.Status("t").State == "full" })
+	_, _ = first.Process.Kill(), first.Wait()
+	if got := g.Status("t").Rows.Received; got == 0 || got >= rows {
+		t.Fatalf("the first run stored %d rows, which tests nothing", got)
+	}
+	overwrite(t, g.ConfigFile, "streams: {t: {create: true}}")
+	g.Restart()
+	operate(t, g, "stream resume t", 0)
+	operate(t, g, "send t --wait "+path, 0, "went on after")
+	equal(t, "table", idsOf(g, "t"), "100000 rows, 100000 ids")
+}
+
+func TestSendTakesAFolderOfMixedFormats(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "")
+	folder := t.TempDir()
+	packer, err := zstd.NewWriter(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"a.csv": "id;pad\r\n1;x\r\n2;y;surplus\r\n", "b/c.ndjson.zst": string(packer.EncodeAll([]byte(`{"id":3}`), nil)),
+		"d.json": `[{"id":4}]`, "README.md": "# Not data", ".hidden/e.json": `{"id":5}`,
+	} {
+		overwrite(t, filepath.Join(folder, name), text)
+	}
+	operate(t, g, "send t "+folder+" "+filepath.Join(folder, "d.json"), 2, "3 rows accepted", "a.csv:3: ", "README.md: left out")
+	operate(t, g, "send t "+folder, 0, "0 rows accepted")
+	equal(t, "table", idsOf(g, "t"), "3 rows, 3 ids")
+	operate(t, g, "send t "+t.TempDir(), 1, "has no file")
+}
+
+func TestSendTakesProtobufWithItsDescriptor(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "")
+	var rows strings.Builder
+	const count = 6000 // More than one batch.
+	for i := range count {
+		if _, err := protodelim.MarshalTo(&rows, &sourcecontextpb.SourceContext{FileName: fmt.Sprintf("%0300d", i)}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	file := protodesc.ToFileDescriptorProto(sourcecontextpb.File_google_protobuf_source_context_proto)
+	descriptor, err := proto.Marshal(&descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{file}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := WriteFile(t, "rows.bin", rows.String()[:rows.Len()-1])
+	send := fmt.Sprintf("send t %s --descriptor %s --message google.protobuf.SourceContext", path, WriteFile(t, "d.binpb", string(descriptor)))
+	operate(t, g, send, 1, "5999 rows accepted", "message 6000 is cut short")
+	overwrite(t, path, rows.String())
+	operate(t, g, send+" --wait", 0, "1 row accepted")
+	equal(t, "table", g.Value("SELECT COUNT(*) || ' ' || COUNT(DISTINCT file_name) FROM t"), "6000 6000")
+}
+
+func TestTransformTryShowsRowsAndStoresNothing(t *testing.T) {
+	t.Parallel()
+	config := WriteFile(t, "sluice.yaml", `
+streams:
+  t:
+    transform: SELECT $1:id::INT AS id, UPPER($1:code) AS code, $1:fee::NUMBER(9,3) AS fee WHERE $1:id <> 2`)
+	rows := WriteFile(t, "rows.csv", "id,code,fee\n1,eur,1.005\n2,usd,1\n3,gbp,x\n")
+	got := Run(t, "transform", "try", "t", rows, "--config", config)
+	equal(t, "without an account", got.Stdout, `{"ID":1,"CODE":"EUR","FEE":1.005}`+"\n")
+	equal(t, "exit code", got.Code, 2)
+	contains(t, got.Stderr, "rows.csv:4: ", "1 row, 1 refused, 1 filtered", "column FEE would be NUMBER(9,3)")
+
+	snowflake := StartEmulator(t)
+	snowflake.SQL(`CREATE TABLE t (id INT, code TEXT, fee NUMBER(5,2))`)
+	got = Run(t, "transform", "try", "t", rows, "--config", config, "--config", snowflake.ConnectionFile)
+	equal(t, "by the table's types", got.Stdout, `{"ID":1,"CODE":"EUR","FEE":1.01}`+"\n")
+	equal(t, "rows stored", snowflake.Value("SELECT COUNT(*) FROM t"), "0")
+}

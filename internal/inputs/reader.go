@@ -1,0 +1,199 @@
+package inputs
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/format"
+)
+
+// ErrReplaced says that a file does not begin with what was sent from its path.
+var ErrReplaced = errors.New("it is not the file that was sent from this path")
+
+// A Token is a place in a file. It is stored by gateways, so it may grow but not
+// change.
+type Token struct {
+	format.Position
+	Format format.Kind `json:"format"`
+	// Hash covers the unpacked bytes before the position.
+	Hash string `json:"xxh3"`
+	// Shift turns a row's number in the batch that ends here into that in the file.
+	Shift int64 `json:"shift,omitempty"`
+	// Partial is the length of a last line that was caught half written.
+	Partial int64 `json:"partial,omitempty"`
+}
+
+func (t Token) String() string {
+	text, _ := json.Marshal(t) // Numbers and strings cannot fail.
+	return string(text)
+}
+
+// ParseToken reads what String wrote.
+func ParseToken(text string) (t Token, err error) {
+	if json.Unmarshal([]byte(text), &t) != nil || t.Hash == "" {
+		return t, errors.New("the position that the gateway holds for it was not written by this command")
+	}
+	return t, nil
+}
+
+// Options say how to read an input.
+type Options struct {
+	Kind     *format.Kind // nil: by the name and the content
+	MaxBytes int          // of a batch
+	Stdin    io.Reader
+	// Progress, if set, is told how many bytes of the input have been read.
+	Progress func(int64)
+}
+
+// A Reader cuts one input into batches.
+type Reader struct {
+	ctx     context.Context
+	input   Input
+	options Options
+
+	source   io.Closer
+	splitter *format.Splitter
+	hash     *xxh3.Hasher
+	offset   int64
+}
+
+// Open reads enough of an input to tell its format. Reads end when ctx does.
+func Open(ctx context.Context, in Input, o Options) (*Reader, error) {
+	r := &Reader{ctx: ctx, input: in, options: o}
+	return r, r.Rewind(o.MaxBytes)
+}
+
+// Rewind starts a file again, with batches of up to maxBytes.
+func (r *Reader) Rewind(maxBytes int) error {
+	r.Close()
+	r.options.MaxBytes, r.hash, r.offset = maxBytes, xxh3.New(), 0
+	split := format.SplitOptions{Name: r.input.Name, Kind: r.options.Kind, MaxBytes: maxBytes, Live: r.input.Path == "", Consumed: r.hash}
+	if !split.Live {
+		split.Reopen = func() (io.ReadCloser, error) { return os.Open(r.input.Path) }
+	}
+	source, err := r.open()
+	if err != nil {
+		return err
+	}
+	r.source = source
+	if r.splitter, err = format.NewSplitter(&meter{ctx: r.ctx, source: source, progress: r.options.Progress}, split); err != nil {
+		r.Close()
+	}
+	return err
+}
+
+func (r *Reader) open() (io.ReadCloser, error) {
+	if r.input.Path != "" {
+		return os.Open(r.input.Path)
+	}
+	// A signal must be able to end the wait for a quiet pipe.
+	out, in := io.Pipe()
+	stop := context.AfterFunc(r.ctx, func() { in.CloseWithError(r.ctx.Err()) })
+	go func() {
+		defer stop()
+		in.CloseWithError(r.copyOnce(in))
+	}()
+	return out, nil
+}
+
+func (r *Reader) copyOnce(to io.Writer) error {
+	source := r.options.Stdin
+	if r.input.Name != Stdin {
+		f, err := os.Open(r.input.Name)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		source = f
+	}
+	_, err := io.Copy(to, source)
+	return err
+}
+
+// Close may be repeated.
+func (r *Reader) Close() {
+	if r.splitter != nil {
+		r.splitter.Close()
+	}
+	if r.source != nil {
+		_ = r.source.Close() // It was only read.
+	}
+	r.source = nil
+}
+
+// Kind returns the input's format.
+func (r *Reader) Kind() format.Kind { return r.splitter.Spec().Kind }
+
+// Resume moves a file that has not been read from to a token, checking all that
+// lies before it. After ErrReplaced, only Rewind and Close are of use.
+func (r *Reader) Resume(t Token) error {
+	if t.Format != r.Kind() {
+		return fmt.Errorf("%w: that one was %s, and this one is %s", ErrReplaced, t.Format, r.Kind())
+	}
+	err := r.splitter.Resume(t.Position)
+	lineGrew := errors.Is(err, format.ErrLineGrew)
+	switch {
+	case errors.Is(err, format.ErrShorter):
+		return fmt.Errorf("%w: %w", ErrReplaced, err)
+	case err != nil && !lineGrew:
+		return err
+	case r.sum() != t.Hash:
+		return fmt.Errorf("%w: the part that was sent has changed", ErrReplaced)
+	case !lineGrew:
+		r.offset = t.Offset
+		return nil
+	case t.Partial == 0:
+		return fmt.Errorf("%w: %w", ErrReplaced, err)
+	}
+	// The half line was refused, so the whole one has yet to be stored.
+	if err := r.Rewind(r.options.MaxBytes); err != nil {
+		return err
+	}
+	r.offset = t.Offset - t.Partial
+	return r.splitter.Resume(format.Position{Offset: r.offset, Rows: t.Rows})
+}
+
+func (r *Reader) sum() string { return fmt.Sprintf("%x", r.hash.Sum128().Bytes()) }
+
+// Next returns a batch, which is valid until the next call, or io.EOF.
+func (r *Reader) Next() ([]byte, Token, error) {
+	piece, err := r.splitter.Next()
+	if err != nil {
+		return nil, Token{}, err
+	}
+	t := Token{Position: piece.End, Format: r.Kind(), Hash: r.sum(), Shift: piece.RowShift}
+	// Lengths in the batch are those in the file unless it was re-encoded.
+	if t.Format == format.JSON && t.Unterminated && t.Offset-r.offset == int64(len(piece.Data)) {
+		if line := piece.Data[bytes.LastIndexByte(piece.Data, '\n')+1:]; bytes.HasPrefix(line, []byte("{")) && !json.Valid(line) {
+			t.Partial = int64(len(line))
+		}
+	}
+	r.offset = t.Offset
+	return piece.Data, t, nil
+}
+
+// A meter reports how much has been read, and stops when its context ends.
+type meter struct {
+	ctx      context.Context
+	source   io.Reader
+	progress func(int64)
+	read     int64
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if err := m.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := m.source.Read(p)
+	if m.read += int64(n); m.progress != nil {
+		m.progress(m.read)
+	}
+	return n, err
+}
