@@ -74,17 +74,18 @@ func ReadCertificates(path string) (*x509.CertPool, error) {
 }
 
 // find returns the keys with an id, or all for an empty one. It waits for a
-// fetch only if it has none to offer.
+// fetch unless those are fresh, or the provider is known to be away.
 func (s *keySet) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
 	s.mu.Lock()
 	keys := s.matching(id)
-	if (keys == nil || time.Since(s.fetched) > keysFresh) && s.fetching == nil && time.Since(s.tried) >= fetchGap {
+	fresh, away := time.Since(s.fetched) <= keysFresh, s.tried.After(s.fetched)
+	if (keys == nil || !fresh) && s.fetching == nil && time.Since(s.tried) >= fetchGap {
 		s.fetching = make(chan struct{})
 		s.authority.running.Go(s.refresh)
 	}
 	fetching := s.fetching
 	s.mu.Unlock()
-	if keys != nil {
+	if keys != nil && (fresh || away) {
 		return keys, nil
 	}
 	if fetching != nil {

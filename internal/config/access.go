@@ -18,9 +18,6 @@ type Auth struct {
 	OIDC            *OIDC         `yaml:"oidc"`
 }
 
-// Required reports whether callers need a credential. A nil Auth needs none.
-func (a *Auth) Required() bool { return a != nil && !a.None }
-
 func (a *Auth) setDefaults() { a.MaxTokenTTL = day }
 
 func (a *Auth) decode(c checker) {

@@ -1,0 +1,41 @@
+package api
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/auth"
+)
+
+// internal/e2e holds the document, in turn, to the real gateway's answers.
+func TestOpenAPIDescribesExactlyTheHTTPRoutes(t *testing.T) {
+	var document struct {
+		Paths map[string]map[string]struct {
+			Permission string `json:"x-permission"`
+		}
+	}
+	must(t, json.Unmarshal(openAPI, &document))
+	described := map[string]string{}
+	for path, operations := range document.Paths {
+		for method, operation := range operations {
+			described[strings.ToUpper(method)+" "+path] = operation.Permission
+		}
+	}
+	names := map[auth.Permission]string{
+		auth.Public: "public", auth.Write: "write", auth.Track: "track", auth.Read: "read",
+		auth.Monitor: "monitor", auth.Mint: "mint", auth.Admin: "admin",
+	}
+	unserved := maps.Clone(described)
+	for _, rt := range New(nil, Options{}).routes(http.NotFoundHandler()) {
+		name := rt.method + " " + rt.path
+		if delete(unserved, name); rt.method != "" && described[name] != names[rt.permission] {
+			t.Errorf("openapi.json must describe %s, with the x-permission %q", name, names[rt.permission])
+		}
+	}
+	if len(unserved) > 0 {
+		t.Errorf("openapi.json describes routes that are not served: %v", unserved)
+	}
+}
