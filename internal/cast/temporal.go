@@ -15,6 +15,10 @@ var (
 	outOfYears = &format.Fault{Code: CodeOutOfRange, Message: "is not within the years 1 to 9999"}
 	dayFirst   = &format.Fault{Code: CodeDateFormat, Message: "has the day before the month, and such dates are read month first; " +
 		"set date_format: DD/MM/YYYY"}
+	notEpoch = invalid("is a number that is no likely epoch; if it is a spreadsheet's count of days, format the column as dates " +
+		"before saving, and for digits such as 20260309 set date_format: YYYYMMDD")
+	otherForm = &format.Fault{Code: CodeDateFormat, Message: "is a date in a form that the stream does not read; " +
+		"set date_format to the file's form, such as DD.MM.YYYY"}
 	otherOrder = &format.Fault{Code: CodeDateFormat, Message: "has day and month the other way round from the stream's date_format; " +
 		"change the dates or the setting"}
 )
@@ -37,19 +41,22 @@ func (c *Caster) Moment(v format.Value) (Moment, *format.Fault) {
 		}
 		return t.moment(), nil
 	case format.String:
-		return c.parseMoment(bytes.TrimSpace(v.Data))
+		return c.parseMoment(bytes.TrimSpace(v.Data), v.Untyped)
 	}
 	return Moment{}, c.refuse(CodeWrongType, v, schema.Of(schema.TimestampNTZ))
 }
 
-func (c *Caster) parseMoment(text []byte) (Moment, *format.Fault) {
+func (c *Caster) parseMoment(text []byte, cell bool) (Moment, *format.Fault) {
 	var t timeText
 	layout := c.settings().Layout
 	inLayout := layout != nil && layout.read(t.restart(text), true)
 	// A stream that states its order of day and month is never read in another.
 	if !inLayout && !t.standardForm(text, layout == nil) {
-		if isEpoch(text) {
-			return fromEpoch(text)
+		switch {
+		case isEpoch(text):
+			return fromEpochText(text, cell)
+		case cell && format.StartsWithDate(text) && !c.knowsDateOf(text):
+			return Moment{}, otherForm
 		}
 		return Moment{}, notDate
 	}
@@ -86,6 +93,26 @@ func (c *Caster) LayoutType(text []byte) format.Type {
 		return format.TimestampTZ
 	}
 	return format.TimestampNTZ
+}
+
+// knowsDateOf reports whether the date that text begins with is in a known form, whatever follows it.
+func (c *Caster) knowsDateOf(text []byte) bool {
+	if end := bytes.IndexAny(text, " T"); end >= 0 {
+		text = text[:end]
+	}
+	var t timeText
+	layout := c.settings().Layout
+	return t.standardForm(text, layout == nil) || layout != nil && layout.read(t.restart(text), true)
+}
+
+// fromEpochText reads an epoch. In a table's cell, a number that would fall before March 1973 or after 2286 is
+// far more likely a spreadsheet's count of days, or digits such as 20260309.
+func fromEpochText(text []byte, cell bool) (Moment, *format.Fault) {
+	m, fault := fromEpoch(text)
+	if cell && fault == nil && string(text) != "0" && (m.Unix > -1e8 && m.Unix < 1e8 || m.Unix >= 1e10) {
+		return Moment{}, notEpoch
+	}
+	return m, fault
 }
 
 func isEpoch(text []byte) bool {
@@ -187,7 +214,7 @@ func (c *Caster) momentFor(v format.Value, t schema.Type) (Moment, *format.Fault
 		m, fault := timeOfDay(v.Data)
 		if fault != nil && bytes.IndexByte(v.Data, ':') < 0 {
 			if text := bytes.TrimSpace(v.Data); isEpoch(text) {
-				return fromEpoch(text)
+				return fromEpochText(text, v.Untyped)
 			}
 		}
 		return m, fault

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
@@ -211,18 +212,25 @@ func (d *csvDecoder) isTotal() bool {
 	return numbers > 0 && numbers+1 < len(d.row.Fields)
 }
 
-// isUnits recognises a line of nothing but words in brackets, such as (kg).
+var commonUnits = strings.Fields("$ € £ ¥ % USD EUR GBP pcs mg g kg t lb mm cm m km ml l ms s min h °C °F K V A W kW kWh Hz Pa hPa m/s km/h")
+
+// isUnits recognises a line of nothing but words in brackets, such as (kg), or of common units and gaps.
 func (d *csvDecoder) isUnits() bool {
+	bare, gaps := false, false
 	for i, c := range d.cells {
-		if text := d.trimmed(i); len(text) > 0 {
-			last := len(text) - 1
-			bracketed := text[0] == '(' && text[last] == ')' || text[0] == '[' && text[last] == ']'
-			if c.quoted || !bracketed || last < 2 || isDigit(text[1]) {
-				return false
-			}
+		text := bytes.TrimSpace(d.decode(c, &d.arena))
+		switch last := len(text) - 1; {
+		case last < 0:
+			gaps = gaps || i < len(d.row.Fields)
+		case c.quoted:
+			return false
+		case slices.Contains(commonUnits, string(text)):
+			bare = true
+		case last < 2 || isDigit(text[1]) || (text[0] != '(' || text[last] != ')') && (text[0] != '[' || text[last] != ']'):
+			return false
 		}
 	}
-	return len(d.cells) > 1
+	return len(d.cells) > 1 && (gaps || !bare)
 }
 
 // Original keeps the bytes as they came, so that a replay can read them in an encoding that is named later.

@@ -149,7 +149,7 @@ func outlineOf(s *csvScanner) outline {
 			continue
 		case i > 0 && len(text) == 4 && digitsEnd(text, 0) == 4 && (hasPrefix(text, "19") || hasPrefix(text, "20")):
 			o.years++
-		case isNumeral(text) || startsWithDate(text):
+		case isNumeral(text) || StartsWithDate(text):
 			o.values++
 		}
 		o.filled++
@@ -281,7 +281,8 @@ func splitDate(text []byte) (parts [3][]byte, ok bool) {
 	return [3][]byte{text[:first], text[first+1 : second], text[second+1 : third]}, true
 }
 
-func startsWithDate(text []byte) bool {
+// StartsWithDate reports whether text begins with a date in digits, in any order, that has its whole year.
+func StartsWithDate(text []byte) bool {
 	parts, ok := splitDate(text)
 	return ok && (len(parts[0]) == 4 || len(parts[2]) == 4)
 }

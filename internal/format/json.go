@@ -48,6 +48,8 @@ func (d *jsonDecoder) Reset(data []byte, _ Spec, o Options) (err error) {
 		d.arrays = arrayState{used: true, path: strings.Split(o.RowsAt, ".")}
 	} else if first := skipSpace(d.batch, 0); d.isArray(first) {
 		d.arrays, d.pos = arrayState{used: true, inside: true, first: true}, first+1
+	} else if below := d.pastRemarks(first); below > first && d.isArray(below) { // Its lines would pass for rows.
+		return &Error{Row: 1, Message: faultRemark.Message}
 	}
 	return nil
 }
@@ -87,6 +89,17 @@ func (d *jsonDecoder) Original() []byte {
 	return row
 }
 
+func isRemark(text []byte) bool {
+	return hasPrefix(text, "//") || hasPrefix(text, "/*") || hasPrefix(text, "#") || hasPrefix(text, "```")
+}
+
+func (d *jsonDecoder) pastRemarks(i int) int {
+	for isRemark(d.batch[i:]) {
+		i = skipSpace(d.batch, d.lineEnd(i))
+	}
+	return i
+}
+
 // skipBlank passes white space, and the byte-order marks that joining files leaves between rows.
 func (d *jsonDecoder) skipBlank() {
 	for ; d.pos < len(d.batch); d.pos++ {
@@ -117,7 +130,9 @@ func (d *jsonDecoder) scanWithin(limit int) (end int, fault *Fault) {
 // readLine reads the row at d.start, and sets d.end and d.line whether or not it is a good one.
 func (d *jsonDecoder) readLine() *Fault {
 	if d.batch[d.start] != '{' {
-		d.refuseThrough(d.lineEnd(d.start))
+		if d.refuseThrough(d.lineEnd(d.start)); isRemark(d.batch[d.start:]) {
+			return faultRemark
+		}
 		if _, fault := ParseJSON(d.batch[d.start:d.end], &d.arena); fault != nil {
 			return faultNotJSON
 		}
@@ -143,6 +158,10 @@ func (d *jsonDecoder) readLine() *Fault {
 	}
 	if after == len(d.batch) || d.batch[after] == '\n' || breaks > 0 && d.batch[after] == '{' {
 		d.end, d.line = end, d.line+breaks
+		return nil
+	}
+	if d.batch[after] == '{' && d.batch[after-1] == '\r' { // A line that ends in CR alone.
+		d.end, d.line = end, d.line+1
 		return nil
 	}
 	if d.refuseThrough(d.lineEnd(after)); d.batch[after] == ',' {

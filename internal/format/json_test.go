@@ -165,3 +165,14 @@ func TestARepeatedKeyIsFoundAmongMany(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONAsPeopleSaveItIsReadOrExplained(t *testing.T) {
+	wantRows(t, sourceRows(t, Piece{Data: []byte("{\"a\":1}\r{\"a\":2}\r")}), `1 {"a":1}`, `2 {"a":2}`+"\n")
+	for _, remark := range []string{"// exported", "```json"} {
+		_, err := readJSON(remark+"\n[\n  {\"a\": 1},\n  {\"a\": 2}\n]\n", Options{})
+		wantUnreadable(t, err, "no comments or code fences")
+		if rows, err := readJSON(remark+"\n{\"a\":1}\n", Options{}); err != nil || len(rows) != 2 || rows[0].fault != faultRemark || rows[1].fault != nil {
+			t.Errorf("%s above lines: %+v, %v", remark, rows, err)
+		}
+	}
+}

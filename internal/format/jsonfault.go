@@ -21,6 +21,7 @@ var (
 		"(curl -d strips line breaks: use --data-binary)"}
 	faultTrailingComma = &Fault{Code: CodeInvalidJSON, Message: "there is a comma after the object; leave it out, " +
 		"or put all the rows in one [ ] array"}
+	faultRemark      = &Fault{Code: CodeInvalidJSON, Message: "JSON has no comments or code fences; remove the line"}
 	faultNotAnObject = &Fault{Code: CodeNotAnObject, Message: `a row must be a JSON object, such as {"id":1}`}
 	faultNotJSON     = &Fault{Code: CodeInvalidJSON, Message: `not JSON: a row must be an object, such as {"id":1}; ` +
 		"for CSV send Content-Type: text/csv"}

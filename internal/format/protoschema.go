@@ -71,7 +71,13 @@ func compileProto(source []byte) (*protoMessage, error) {
 			"make one with buf build -o FILE, or protoc --include_imports -o FILE"}
 	}
 	for _, known := range wellKnownFiles {
-		set.File = slices.DeleteFunc(set.File, func(f *descriptorpb.FileDescriptorProto) bool { return f.GetName() == known.Path() })
+		isKnown := func(f *descriptorpb.FileDescriptorProto) bool { return f.GetName() == known.Path() }
+		if !slices.ContainsFunc(set.File, func(f *descriptorpb.FileDescriptorProto) bool {
+			return isKnown(f) || slices.Contains(f.GetDependency(), known.Path())
+		}) {
+			continue
+		}
+		set.File = slices.DeleteFunc(set.File, isKnown)
 		set.File = append(set.File, protodesc.ToFileDescriptorProto(known))
 	}
 	files, err := protodesc.NewFiles(&set)

@@ -178,6 +178,13 @@ func (s *Splitter) cut(lead int, unit string, try func(text []byte, last, full b
 	return err
 }
 
+// mostRows bounds the rows of a batch whose every dead letter would repeat leadBytes, a header or a schema, so
+// that the gateway's default limit on a finished batch holds it even if all of them are refused.
+func mostRows(leadBytes int) int {
+	const finishedBytes, letterBytes = 48 << 20, 768
+	return max(1, finishedBytes/(2*leadBytes+letterBytes))
+}
+
 // withoutMark returns text from the window's start without the source's byte-order mark.
 func (s *Splitter) withoutMark(text []byte) []byte {
 	if s.offset == 0 {

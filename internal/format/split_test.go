@@ -212,6 +212,20 @@ func TestTheWindowStaysSmallOverALongSource(t *testing.T) {
 	}
 }
 
+func TestABatchOfShortRowsHasRoomForAllToBeRefused(t *testing.T) {
+	const rows = 3000
+	name := strings.Repeat("n", 1<<15)
+	for _, data := range []string{
+		name + ",b\n" + strings.Repeat("1,2\n", rows),
+		string(appendContainer(nil, &avroSchema{source: []byte(`{"type":"long","doc":"` + name + `"}`)}, make([]byte, rows), rows)),
+	} {
+		pieces, err := splitAll(strings.NewReader(data), SplitOptions{}, Position{})
+		if err != nil || pieces[0].End.Rows*int64(2*len(name)) > 64<<20 || pieces[len(pieces)-1].End.Rows < rows {
+			t.Errorf("%d batches, %v", len(pieces), err)
+		}
+	}
+}
+
 func FuzzSplitter(f *testing.F) {
 	f.Add([]byte("Title\n\na;b\n1;\"x\ny\"\n2;3,5\n"), uint8(9))
 	f.Add([]byte(`[{"a":1},{"a":[2]}]`), uint8(5))

@@ -91,8 +91,8 @@ func (c *avroCutter) nextDatum() ([]byte, error) {
 func (c *avroCutter) next() (Piece, error) {
 	const framingBytes = 128
 	room := c.options.MaxBytes - framingBytes - len(c.file.schema.source)
-	before := c.at.Rows
-	for c.datums = c.datums[:0]; len(c.datums) < min(c.options.TargetBytes, room); {
+	before, most := c.at.Rows, int64(mostRows(len(c.file.schema.source)))
+	for c.datums = c.datums[:0]; len(c.datums) < min(c.options.TargetBytes, room) && c.at.Rows-before < most; {
 		if c.left == 0 {
 			if err := c.nextBlock(); errors.Is(err, io.EOF) && c.at.Rows > before {
 				break

@@ -112,8 +112,8 @@ func (c *csvCutter) passHeader() error {
 
 // wholeRecords takes an open quote as broken only if no more text can come to close it.
 func (c *csvCutter) wholeRecords(text []byte, last, full bool) (found records) {
-	s := &c.scanner
-	for s.reset(text, c.dialect.delimiter, 0, 1); s.next(); {
+	s, room := &c.scanner, mostRows(len(c.header))
+	for s.reset(text, c.dialect.delimiter, 0, 1); room > 0 && s.next(); room-- {
 		ended := s.end < len(text) && (s.pos < len(text) || text[s.pos-1] == '\n' || c.live)
 		if !last && (!ended || s.ranOff && (!full || s.start > 0)) {
 			break

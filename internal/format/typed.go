@@ -1,9 +1,11 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -92,6 +94,7 @@ func (b *builder) refuseDepth() {
 // appendScalar writes v into a nested value.
 func (b *builder) appendScalar(dst []byte, v Value) []byte {
 	if b.fault != nil {
+		b.spend(len(v.Data))
 		return dst[:0]
 	}
 	start := len(dst)
@@ -190,17 +193,13 @@ func placePoint(text []byte, scale int) []byte {
 	if text[0] == '-' {
 		first = 1
 	}
-	for len(text)-first <= scale {
-		text = append(text, 0)
-		copy(text[first+1:], text[first:])
-		text[first] = '0'
+	if short := scale + 1 - (len(text) - first); short > 0 {
+		text = slices.Insert(text, first, zeros[:short]...)
 	}
-	point := len(text) - scale
-	text = append(text, 0)
-	copy(text[point+1:], text[point:])
-	text[point] = '.'
-	return text
+	return slices.Insert(text, len(text)-scale, '.')
 }
+
+var zeros = bytes.Repeat([]byte{'0'}, maxDecimalDigits)
 
 // release drops what points into the batch, and reports whether the buffers are small enough to keep.
 func (b *builder) release() (keep bool) {

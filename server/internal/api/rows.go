@@ -77,6 +77,9 @@ func (a *API) appendBody(r *http.Request, caller *auth.Grant, s *rowsScratch, ba
 	if err := admitBatch(caller, &batch); err != nil {
 		return ingest.Result{}, consumed{err}
 	}
+	if err := checkStockSender(r, batch.Format, batch.Data); err != nil {
+		return ingest.Result{}, consumed{err}
+	}
 	result, err := a.gateway.Append(r.Context(), batch)
 	if err != nil {
 		return ingest.Result{}, consumed{err}
@@ -112,7 +115,7 @@ func (a *API) batchOfRequest(r *http.Request) (ingest.Batch, error) {
 		}
 		batch.After = &after
 	}
-	batch.Format, err = formatOfMediaType(mediaType(r))
+	batch.Format, err = formatOfRequest(r)
 	return batch, err
 }
 
