@@ -24,6 +24,7 @@ func Load(paths ...string) (*Config, error) {
 // otherwise, and which wait no longer than a local Snowflake needs.
 func forDev(settings *config.Config) *config.Config {
 	dev, defaults := *settings, config.Default().Delivery
+	dev.Buffer.Kafka = nil // A cluster's rows are not for the emulator.
 	if len(dev.Streams) == 0 {
 		dev.Streams = map[string]config.Stream{config.Wildcard: config.DevStream()}
 	}
@@ -48,6 +49,7 @@ func checkReload(was, is *config.Config) error {
 		{"snowflake", was.Snowflake, is.Snowflake},
 		{"auth", was.Auth, is.Auth},
 		{"tls", was.TLS, is.TLS},
+		{"buffer.kafka", was.Buffer.Kafka, is.Buffer.Kafka},
 		{"delivery", was.Delivery, delivery},
 		{"limits.batch_bytes", was.Limits.BatchBytes, is.Limits.BatchBytes},
 	} {

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/shardlog/disk"
 	"github.com/sluice/sluice/internal/warehouse"
 	"github.com/sluice/sluice/server/internal/api"
+	"github.com/sluice/sluice/server/internal/cluster"
 	"github.com/sluice/sluice/server/internal/ingest"
 	"github.com/sluice/sluice/server/internal/telemetry"
 )
@@ -54,7 +55,10 @@ type Server struct {
 	tls       *tls.Config // nil for plain text
 	authority *auth.Authority
 	gateway   *ingest.Gateway
-	api       *api.API
+	node      *cluster.Node // nil unless the log is in Kafka
+	// front is what the ways in call: the gateway, or the cluster through this node.
+	front api.Gateway
+	api   *api.API
 	// closers release the parts, and run last to first.
 	closers []func() error
 }
@@ -131,17 +135,22 @@ func (s *Server) startGateway(ctx context.Context) error {
 	}
 	s.onClose(always(client.Close))
 
+	parts := ingest.Options{Config: s.settings, Warehouse: ingest.SQL(db), Channels: client, Logger: logger}
+	if s.settings.Buffer.Kafka != nil {
+		return s.startNode(ctx, parts)
+	}
 	store, err := disk.Open(s.options.DataDir, disk.Options{Owner: s.settings.Snowflake.Account, Logger: logger})
 	if err != nil {
 		return err
 	}
 	s.onClose(store.Close)
 
-	s.gateway, err = ingest.New(ctx, ingest.Options{Config: s.settings, Store: store, Warehouse: ingest.SQL(db), Channels: client, Logger: logger})
-	if err != nil {
+	parts.Store = store
+	if s.gateway, err = ingest.New(ctx, parts); err != nil {
 		return err
 	}
 	s.onClose(always(s.gateway.Close))
+	s.front = api.Local(s.gateway)
 	return nil
 }
 
@@ -170,12 +179,12 @@ func newChannels(settings *config.Config, logger *slog.Logger) (*channels.Client
 }
 
 func (s *Server) startAPI(context.Context) error {
-	metrics, err := telemetry.New(s.gateway.Streams)
+	metrics, err := telemetry.New(s.front.Streams)
 	if err != nil {
 		return err
 	}
 	s.onClose(metrics.Close)
-	s.api = api.New(api.Local(s.gateway), api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
+	s.api = api.New(s.front, api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
 	return nil
 }
 
@@ -222,6 +231,9 @@ func (s *Server) Run(ctx context.Context) error {
 func (s *Server) drain(ctx context.Context, server *http.Server) {
 	s.options.Logger.Info("draining")
 	s.api.Drain()
+	if s.node != nil {
+		s.node.HandOver(ctx)
+	}
 	requestsCtx, cancel := context.WithTimeout(ctx, requestsDrainTime)
 	defer cancel()
 	if server.Shutdown(requestsCtx) != nil {

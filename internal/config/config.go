@@ -32,6 +32,8 @@ type Config struct {
 // Buffer bounds the log of rows that Snowflake has yet to commit.
 type Buffer struct {
 	MaxDisk Size `yaml:"max_disk"`
+	// Kafka is nil for a single node, whose log is on its disk.
+	Kafka *KafkaBuffer `yaml:"kafka"`
 }
 
 // Limits bound what producers can make the gateway do.

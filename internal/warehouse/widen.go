@@ -33,6 +33,9 @@ func (db *DB) Widen(ctx context.Context, table schema.Name, to schema.Column) er
 			return err
 		}
 		for _, statement := range statements {
+			if err := askGuard(ctx); err != nil {
+				return err
+			}
 			if err := db.change(ctx, "widen column "+to.Name+" of", table, statement); err != nil {
 				return err
 			}

@@ -30,8 +30,10 @@ type birth struct {
 	TopicID string          `json:"topic_id"`
 	ID      string          `json:"id"`
 	First   shardlog.Offset `json:"first"`
-	// Moving says that the log is still being copied in.
-	Moving bool `json:"moving,omitempty"`
+	// Last is the last record that was copied in from a single node, and Moving
+	// says that the copy is not finished.
+	Last   shardlog.Offset `json:"last,omitempty"`
+	Moving bool            `json:"moving,omitempty"`
 }
 
 func (b birth) in(t topic) bool { return b.TopicID == hex.EncodeToString(t.id[:]) }

@@ -13,8 +13,8 @@ import (
 const moveBytes = 8 << 20
 
 // MoveIn copies every log of another store, with its id, offsets and
-// checkpoint, and declares its streams. It may be repeated after a failure. Once
-// it has been tried, nothing may write to the other store again.
+// checkpoint, and declares its streams. It may be repeated after a failure,
+// and is refused if a log that it had begun has grown since.
 func (s *Store) MoveIn(ctx context.Context, from shardlog.Store) error {
 	names, err := from.List(ctx)
 	if err != nil {
@@ -67,7 +67,7 @@ func (s *Store) checkRoom(ctx context.Context, from shardlog.Store, names []shar
 			if err := source.Close(); err != nil {
 				return err
 			}
-			if b.ID != source.ID() {
+			if b.ID != source.ID() || b.Last != source.Durable() {
 				return errTaken(name.Stream)
 			}
 		}
@@ -92,7 +92,7 @@ func (s *Store) moveLog(ctx context.Context, from shardlog.Store, name shardlog.
 	if !ok {
 		first.Offset = source.Durable() + 1
 	}
-	target, err := s.open(ctx, name, birth{ID: source.ID(), First: first.Offset, Moving: true})
+	target, err := s.open(ctx, name, birth{ID: source.ID(), First: first.Offset, Last: source.Durable(), Moving: true})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,13 @@ func (g localGateway) Open(ctx context.Context, request ingest.OpenRequest) (Ses
 	if err != nil {
 		return nil, Opened{}, err
 	}
-	return localSession{s}, Opened{Generation: s.Generation, Status: s.Status, Schema: s.Schema}, nil
+	session, opened := LocalSession(s)
+	return session, opened, nil
+}
+
+// LocalSession returns a session of this process as a Gateway's Open does.
+func LocalSession(s *ingest.Session) (Session, Opened) {
+	return localSession{s}, Opened{Generation: s.Generation, Status: s.Status, Schema: s.Schema}
 }
 
 type localSession struct{ *ingest.Session }

@@ -338,7 +338,7 @@ func (sub *submission) answer(ctx context.Context) (Result, error) {
 			return Result{}, err
 		}
 	}
-	return sub.result, sub.err
+	return sub.result, sub.shard.confirmed(ctx, sub.err)
 }
 
 // finish makes a frame of a task's rows, changing the table first if they need

@@ -32,6 +32,8 @@ type Error struct {
 	LastSequence *uint64
 	// Errors is set for Rejected.
 	Errors []RowError
+	// Elsewhere is set if the shard is another node's.
+	Elsewhere *Route
 }
 
 func (e *Error) Error() string { return e.Code + ": " + e.Message }

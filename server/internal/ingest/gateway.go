@@ -40,6 +40,8 @@ type Options struct {
 	Warehouse Warehouse
 	Channels  *channels.Client
 	Logger    *slog.Logger
+	// Cluster is nil for a single node.
+	Cluster Cluster
 }
 
 // Gateway holds every stream of one process.
@@ -49,8 +51,7 @@ type Gateway struct {
 	client    *channels.Client
 	logger    *slog.Logger
 	finishers *puddle.Pool[*finisher]
-	// shared says that a log can pass to another process.
-	shared bool
+	cluster   Cluster
 
 	settings atomic.Pointer[config.Config]
 	// used is the bytes of all logs.
@@ -73,7 +74,7 @@ type Gateway struct {
 // need Snowflake. ctx bounds the recovery alone.
 func New(ctx context.Context, o Options) (*Gateway, error) {
 	g := &Gateway{
-		store: o.Store, warehouse: o.Warehouse, client: o.Channels, logger: cmp.Or(o.Logger, slog.Default()),
+		store: o.Store, cluster: o.Cluster, warehouse: o.Warehouse, client: o.Channels, logger: cmp.Or(o.Logger, slog.Default()),
 		creating: newTurn(), widening: newTurn(), streams: map[string]*stream{},
 	}
 	g.settings.Store(o.Config)
@@ -90,11 +91,19 @@ func New(ctx context.Context, o Options) (*Gateway, error) {
 }
 
 func (g *Gateway) recover(ctx context.Context) error {
+	if g.cluster != nil {
+		if err := g.Discover(ctx); err != nil {
+			return err
+		}
+	}
 	// No stream may widen a column before all that share its table are known.
 	if err := g.creating.take(ctx); err != nil {
 		return err
 	}
 	defer g.creating.release()
+	if g.cluster != nil {
+		return g.startDeclared(ctx)
+	}
 	names, err := g.store.List(ctx)
 	if err != nil {
 		return fmt.Errorf("list the logs: %w", err)
@@ -124,7 +133,9 @@ func (g *Gateway) startDeclared(ctx context.Context) error {
 			continue
 		}
 		st, err := g.newStream(name, cfg, 0)
-		if err = cmp.Or(err, g.checkDeclared(name, cfg)); err == nil {
+		if err = cmp.Or(err, g.checkDeclared(name, cfg)); err == nil && g.cluster != nil {
+			_, err = g.declare(ctx, st)
+		} else if err == nil {
 			err = g.start(ctx, st, true)
 		}
 		if err != nil {
@@ -159,13 +170,18 @@ func (g *Gateway) checkDeclared(name string, cfg *config.Config) error {
 func (g *Gateway) start(ctx context.Context, st *stream, isNew bool) error {
 	// Highest first, so that a crash half way still leaves the count known.
 	for _, sl := range slices.Backward(st.slots) {
+		if sl.away.Load() {
+			continue
+		}
 		err := sl.open(ctx)
 		if err != nil && (isNew || ctx.Err() != nil || errors.As(err, new(bindError))) {
 			st.abandon()
 			return err
 		}
 	}
-	st.recall()
+	if g.cluster == nil {
+		st.recall()
+	}
 	if err := st.joinWidening(ctx); err != nil && isNew {
 		st.abandon()
 		return err
@@ -274,6 +290,9 @@ func (g *Gateway) create(ctx context.Context, name string) (*stream, error) {
 	}
 	if g.config() != cfg || g.widened == st.binding.Table {
 		return nil, refuse(Unavailable, "try_again", "the settings or the table of stream %s are changing; send the batch again", name)
+	}
+	if g.cluster != nil {
+		return g.declare(ctx, st)
 	}
 	if err := g.admit(st); err != nil {
 		return nil, err

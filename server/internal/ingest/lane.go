@@ -64,7 +64,7 @@ func (s *shard) startLane(index int, log shardlog.Log, ready func(context.Contex
 		l.name = channelName(s.stream.name, s.log.ID(), m.LetterEpoch, "DEAD")
 	}
 	source := channels.Source{ID: s.log.ID(), Read: l.read, Save: l.save}
-	if g.shared {
+	if g.cluster != nil {
 		source.Fence = s.log.Fence
 	}
 	var err error

@@ -38,11 +38,11 @@ func (g *Gateway) Open(ctx context.Context, r OpenRequest) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := st.currentLayout(ctx)
+	s, err := st.route(r.Producer).get()
 	if err != nil {
 		return nil, err
 	}
-	s, err := st.route(r.Producer).get()
+	l, err := st.currentLayout(ctx)
 	if err != nil {
 		return nil, err
 	}

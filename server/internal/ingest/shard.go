@@ -245,6 +245,9 @@ func (s *shard) unavailable() *Error {
 	if errors.Is(cause, errClosed) {
 		return errStopping()
 	}
+	if errors.Is(cause, errHandedOver) {
+		return ErrElsewhere(s.stream.routeTo(s.index))
+	}
 	return errLogFailed(s.stream.name)
 }
 
@@ -316,7 +319,7 @@ func (s *shard) update(ctx context.Context, change func() error) error {
 	if syncErr := s.sync(ctx, last); syncErr != nil {
 		return syncErr
 	}
-	return err
+	return s.confirmed(ctx, err)
 }
 
 // updateMeta logs a change to the meta.
@@ -342,7 +345,9 @@ func (s *shard) sync(ctx context.Context, through offset) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}
-	s.cancel(err)
+	if s.cancel(err); errors.Is(context.Cause(s.ctx), errHandedOver) {
+		return errLogFailed(s.stream.name) // Unlike a call that came too late, this one may have stored.
+	}
 	return s.unavailable()
 }
 

@@ -22,6 +22,7 @@ type slot struct {
 	index  int
 	shard  atomic.Pointer[shard]   // nil while it is down
 	outage atomic.Pointer[failure] // why it was last down
+	away   atomic.Bool             // it is another node's, or on its way to this one
 }
 
 type failure struct {
@@ -32,31 +33,42 @@ type failure struct {
 
 // get returns the live shard.
 func (sl *slot) get() (*shard, error) {
+	if sl.away.Load() {
+		return nil, ErrElsewhere(sl.stream.routeTo(sl.index))
+	}
 	if s := sl.shard.Load(); s != nil {
 		return s, nil
 	}
 	if sl.stream.gateway.ctx.Err() != nil {
 		return nil, errStopping()
 	}
-	return nil, errLogFailed(sl.stream.name)
+	return nil, sl.errDown()
 }
 
 func (sl *slot) open(ctx context.Context) error {
 	s, err := openShard(ctx, sl.stream, sl.index)
 	if err != nil {
-		down := failure{err: err}
-		if earlier := sl.outage.Load(); earlier != nil {
-			down.rows = earlier.rows
-		}
-		sl.outage.Store(&down)
+		sl.noteOutage(err)
 		return err
 	}
 	sl.shard.Store(s)
 	return nil
 }
 
+func (sl *slot) noteOutage(err error) {
+	down := failure{err: err}
+	if earlier := sl.outage.Load(); earlier != nil {
+		down.rows = earlier.rows
+	}
+	sl.outage.Store(&down)
+}
+
 // run follows the first open, whether or not that worked, until ctx ends.
 func (sl *slot) run(ctx context.Context) {
+	if sl.stream.gateway.cluster != nil {
+		sl.follow(ctx)
+		return
+	}
 	for delay := minReopenDelay; ; delay = min(2*delay, maxReopenDelay) {
 		if s := sl.shard.Load(); s != nil {
 			started := time.Now()

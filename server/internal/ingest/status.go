@@ -83,9 +83,12 @@ func (st *stream) rows() (rows Rows) {
 func (st *stream) status(ctx context.Context) StreamStatus {
 	status := StreamStatus{
 		Name: st.name, State: StateActive, Table: st.binding.Table.String(), Shards: len(st.slots),
-		Schema: columnStatuses(st.layout.Load()), Channels: []ChannelStatus{}, Alarms: []string{}, BufferBytes: st.used.Load(),
+		Schema: columnStatuses(st.layout.Load()), Channels: []ChannelStatus{}, Alarms: []string{}, BufferBytes: st.usedHere(),
 	}
 	for _, sl := range st.slots {
+		if sl.away.Load() {
+			continue
+		}
 		if s := sl.shard.Load(); s != nil {
 			err := s.update(ctx, func() error {
 				s.report(&status)
@@ -105,9 +108,7 @@ func (st *stream) status(ctx context.Context) StreamStatus {
 			"intake resumes as Snowflake commits; if it cannot keep up, raise buffer.max_disk")
 	}
 	st.reportTable(&status)
-	if n := status.Rows.RefusedBySnowflake; n > 0 {
-		status.Alarms = append(status.Alarms, fmt.Sprintf("Snowflake refused %d rows that were accepted here; see SELECT * FROM ERROR_TABLE(%s)", n, status.Table))
-	}
+	status.alarmRefused()
 	if s := st.settings(); !s.served {
 		status.Alarms = append(status.Alarms, "the stream is no longer in the configuration; it delivers what it holds, and takes nothing new")
 	} else if s.declared && s.Shards > 0 && s.Shards != len(st.slots) {
@@ -117,6 +118,10 @@ func (st *stream) status(ctx context.Context) StreamStatus {
 }
 
 func (s *StreamStatus) fail(shard int, err error) {
+	if halt := haltOf(err); halt != nil {
+		s.worsen(StateHalted, halt.Cause, halt.Remedy)
+		return
+	}
 	s.worsen(StateFailed, fmt.Sprintf("shard %d: %v", shard, err), logRemedy(err))
 }
 

@@ -29,10 +29,11 @@ type stream struct {
 	binding binding
 	slots   []*slot
 
-	current atomic.Pointer[settings]
-	layout  atomic.Pointer[layout] // nil until the table is known
-	used    atomic.Int64           // bytes in its logs
-	turns   atomic.Uint64          // spreads anonymous batches over the shards
+	current   atomic.Pointer[settings]
+	layout    atomic.Pointer[layout] // nil until the table is known
+	used      atomic.Int64           // bytes in its logs
+	elsewhere atomic.Int64           // the part of used that is on other nodes
+	turns     atomic.Uint64          // spreads anonymous batches over the shards
 	// active says that a batch has come since the table was last described.
 	active atomic.Bool
 	nudged signal // wakes tend
@@ -118,14 +119,18 @@ func (st *stream) shards() []*shard {
 	return up
 }
 
-// everyShard returns all the shards, or an error if one is down.
+// everyShard returns all of this node's shards, or an error if one is down.
 func (st *stream) everyShard() ([]*shard, error) {
-	shards := make([]*shard, len(st.slots))
-	for i, sl := range st.slots {
-		var err error
-		if shards[i], err = sl.get(); err != nil {
+	var shards []*shard
+	for _, sl := range st.slots {
+		if sl.away.Load() {
+			continue
+		}
+		s, err := sl.get()
+		if err != nil {
 			return nil, err
 		}
+		shards = append(shards, s)
 	}
 	return shards, nil
 }
@@ -165,6 +170,12 @@ func (st *stream) route(name string) *slot {
 	case n == 1:
 		return st.slots[0]
 	case name == "":
+		// Any shard will do, so one on this node is best.
+		for range n - 1 {
+			if sl := st.slots[st.turns.Add(1)%n]; !sl.away.Load() {
+				return sl
+			}
+		}
 		return st.slots[st.turns.Add(1)%n]
 	}
 	return st.slots[xxh3.HashString(name)%n]
@@ -236,6 +247,9 @@ func (st *stream) tend(ctx context.Context) {
 }
 
 func (st *stream) chores(ctx context.Context, refresh time.Duration) error {
+	if st.gateway.cluster != nil && len(st.shards()) == 0 {
+		return nil
+	}
 	var pending, lettersFailing bool
 	for _, s := range st.shards() {
 		s.mu.Lock()

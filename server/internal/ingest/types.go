@@ -58,6 +58,7 @@ type Result struct {
 
 	shard  *shard
 	offset offset
+	place  *Place // in their stead, for a batch that another node stored
 }
 
 // StreamSettings is what a way in needs to know before it reads a request.

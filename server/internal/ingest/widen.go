@@ -128,6 +128,9 @@ func (st *stream) widen(ctx context.Context, l *layout, columns []schema.Column)
 	if err != nil {
 		return err
 	}
+	if ctx, err = w.confine(ctx); err != nil {
+		return err
+	}
 	if w.columns == nil {
 		// A fresh look shows that Snowflake is there, and that nobody else has
 		// widened the column further, which this would undo.

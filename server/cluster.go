@@ -1,0 +1,92 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sluice/sluice/internal/kafkaconn"
+	"github.com/sluice/sluice/internal/shardlog/disk"
+	"github.com/sluice/sluice/internal/shardlog/kafka"
+	"github.com/sluice/sluice/server/internal/api"
+	"github.com/sluice/sluice/server/internal/cluster"
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+// startNode starts the gateway as one node of a cluster.
+func (s *Server) startNode(ctx context.Context, parts ingest.Options) error {
+	settings, logger := *s.settings.Buffer.Kafka, s.options.Logger
+	client, err := kafkaconn.Options(ctx, settings.KafkaConnection)
+	if err != nil {
+		return fmt.Errorf("buffer.kafka.%w", err)
+	}
+	store, err := kafka.Open(ctx, kafka.Options{
+		Client: client, Name: settings.Name, Owner: s.settings.Snowflake.Account, Abandon: settings.AbandonLogs, Logger: logger,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(store.Close)
+	if err := s.moveIn(ctx, store); err != nil {
+		return fmt.Errorf("move the log in %s to Kafka: %w", s.options.DataDir, err)
+	}
+
+	host := s.listener.Addr().(*net.TCPAddr).IP.String()
+	s.node, err = cluster.New(cluster.Options{Settings: settings, Limits: s.settings.Limits, Client: client, Store: store, Host: host, Logger: logger})
+	if err != nil {
+		return err
+	}
+	s.onClose(always(s.node.Close))
+	parts.Store, parts.Cluster = store, s.node.Cluster()
+	if s.gateway, err = ingest.New(ctx, parts); err != nil {
+		return err
+	}
+	s.onClose(always(s.gateway.Close))
+	s.front = clusterGateway{s.node}
+	return s.node.Join(ctx, s.gateway)
+}
+
+// moveIn copies a single node's log, if the data folder has one, and sets it aside.
+func (s *Server) moveIn(ctx context.Context, store *kafka.Store) error {
+	root, logger := filepath.Join(s.options.DataDir, "log"), s.options.Logger
+	if _, err := os.Stat(root); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	single, err := disk.Open(s.options.DataDir, disk.Options{Owner: s.settings.Snowflake.Account, Logger: logger})
+	if err != nil {
+		return err
+	}
+	logger.Info("moving the data folder's log to Kafka")
+	if err := errors.Join(store.MoveIn(ctx, single), single.Close()); err != nil {
+		return err
+	}
+	aside := root + time.Now().UTC().Format(".moved-20060102-150405")
+	logger.Info("the log is in Kafka, and the copy on disk may be deleted", "folder", aside)
+	return os.Rename(root, aside)
+}
+
+// clusterGateway gives a node's two forms of session the API's one.
+type clusterGateway struct{ *cluster.Node }
+
+func (g clusterGateway) Open(ctx context.Context, request ingest.OpenRequest) (api.Session, api.Opened, error) {
+	local, remote, err := g.Node.Open(ctx, request)
+	switch {
+	case err != nil:
+		return nil, api.Opened{}, err
+	case remote != nil:
+		return remoteSession{remote}, api.Opened(remote.Opened), nil
+	}
+	session, opened := api.LocalSession(local)
+	return session, opened, nil
+}
+
+type remoteSession struct{ *cluster.Session }
+
+func (s remoteSession) Send(ctx context.Context, b ingest.Batch) api.Receipt {
+	return s.Session.Send(ctx, b)
+}

@@ -1,0 +1,261 @@
+package ingest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/shardlog"
+	"github.com/sluice/sluice/internal/warehouse"
+)
+
+// maxRetakeDelay is short, since an owner that cannot open its log is waiting
+// for Kafka, and should be back when Kafka is.
+const maxRetakeDelay = 2 * time.Second
+
+var errHandedOver = errors.New("the shard has passed to another node")
+
+// Cluster makes a Gateway one node of several that share a store. The Gateway
+// then knows every stream, runs only the shards that it is given, and answers a
+// call for any other with an Error whose Elsewhere is set. Calls that concern a
+// whole stream act on the shards that are here.
+type Cluster interface {
+	// Streams returns every stream that any node has declared.
+	Streams(context.Context) ([]Declared, error)
+	// Declare adds a stream, unless there are no longer exactly after streams.
+	Declare(ctx context.Context, d Declared, after int) error
+	// Own waits until the shard is this node's, or ctx ends. The context that it
+	// returns ends with ctx, or once the shard is another's.
+	Own(ctx context.Context, r Route) (context.Context, context.CancelFunc)
+	// Confirm checks that the cluster still counts this node in. Opening a log
+	// fences its owner, which a node that was thrown out must not do.
+	Confirm(context.Context) error
+}
+
+// Declared is a stream as all nodes know it.
+type Declared struct {
+	Name   string
+	Shards int
+	Detail []byte // its binding, for nodes whose settings lack it
+}
+
+// Route names one shard of a stream.
+type Route struct {
+	Stream        string
+	Shard, Shards int
+}
+
+// ErrElsewhere returns the refusal of a node that does not run a shard. The
+// call that gets it has stored nothing.
+func ErrElsewhere(r Route) *Error {
+	e := refuse(Unavailable, "shard_moving", "a shard of stream %s is passing to another node; send the batch again unchanged", r.Stream)
+	e.RetryAfter, e.Elsewhere = 50*time.Millisecond, &r
+	return e
+}
+
+func (st *stream) routeTo(shard int) Route { return Route{st.name, shard, len(st.slots)} }
+
+// Discover starts the streams that other nodes have made.
+func (g *Gateway) Discover(ctx context.Context) error {
+	declared, err := g.cluster.Streams(ctx)
+	if err != nil || !slices.ContainsFunc(declared, func(d Declared) bool { return g.existing(d.Name) == nil }) {
+		return err
+	}
+	if err := g.creating.take(ctx); err != nil {
+		return err
+	}
+	defer g.creating.release()
+	for _, d := range declared {
+		err = errors.Join(err, g.join(ctx, d))
+	}
+	return err
+}
+
+// Know makes sure that a stream is known here if any node has made it.
+func (g *Gateway) Know(ctx context.Context, stream string) error {
+	name, err := FoldName(stream)
+	if err != nil || g.existing(name) != nil {
+		return nil //nolint:nilerr // The call that follows refuses a bad name.
+	}
+	if _, _, served := g.config().Stream(name); !served {
+		return nil
+	}
+	declared, err := g.cluster.Streams(ctx)
+	if err != nil {
+		return errNoCatalog(err)
+	}
+	i := slices.IndexFunc(declared, func(d Declared) bool { return d.Name == name })
+	if i < 0 {
+		return nil
+	}
+	if err := g.creating.take(ctx); err != nil {
+		return err
+	}
+	defer g.creating.release()
+	return g.join(ctx, declared[i])
+}
+
+func errNoCatalog(err error) *Error {
+	return refuse(Unavailable, "kafka_unavailable", "the cluster's list of streams cannot be used: %v. Send the batch again later", err)
+}
+
+// join starts a declared stream, unless it is known. The caller holds creating.
+func (g *Gateway) join(ctx context.Context, d Declared) error {
+	if g.existing(d.Name) != nil {
+		return nil
+	}
+	st, err := g.newStream(d.Name, g.config(), d.Shards)
+	if err == nil && !st.settings().served && d.Detail != nil {
+		err = json.Unmarshal(d.Detail, &st.binding)
+	}
+	if err != nil {
+		return refuse(Unavailable, "stream_misconfigured", "stream %s: %v", d.Name, err)
+	}
+	for _, sl := range st.slots {
+		sl.away.Store(true)
+	}
+	return g.start(ctx, st, false)
+}
+
+// declare makes a stream like draft, unless another node is first, and returns
+// the stream that there then is. The caller holds creating.
+func (g *Gateway) declare(ctx context.Context, draft *stream) (*stream, error) {
+	detail, err := json.Marshal(draft.binding)
+	for err == nil {
+		var declared []Declared
+		if declared, err = g.cluster.Streams(ctx); err != nil {
+			break
+		}
+		for _, d := range declared {
+			if err := g.join(ctx, d); d.Name == draft.name {
+				return g.existing(d.Name), err
+			}
+		}
+		if !draft.settings().declared {
+			if err := g.admit(draft); err != nil {
+				return nil, err
+			}
+		}
+		err = g.cluster.Declare(ctx, Declared{draft.name, len(draft.slots), detail}, len(declared))
+	}
+	return nil, errNoCatalog(err)
+}
+
+// follow runs the shard whenever the cluster gives it to this node.
+func (sl *slot) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		tenure, release := sl.stream.gateway.cluster.Own(ctx, sl.stream.routeTo(sl.index))
+		sl.serve(tenure)
+		sl.away.Store(true)
+		sl.outage.Store(nil)
+		release()
+	}
+}
+
+// serve keeps the shard alive for one tenure.
+func (sl *slot) serve(tenure context.Context) {
+	st, reported := sl.stream, ""
+	for delay := minReopenDelay; tenure.Err() == nil; delay = min(2*delay, maxRetakeDelay) {
+		if s := sl.take(tenure); s != nil {
+			st.logger.Info("took the shard", "shard", sl.index)
+			delay, reported = minReopenDelay, ""
+			select {
+			case <-tenure.Done():
+				sl.away.Store(true)
+				s.cancel(errHandedOver)
+			case <-s.log.Failed():
+			case <-s.ctx.Done():
+			}
+			sl.watch(s)
+		}
+		if tenure.Err() != nil {
+			return
+		}
+		sl.away.Store(false)
+		err := sl.outage.Load().err
+		if err.Error() != reported {
+			reported = err.Error()
+			st.logger.Error("the shard is down", "shard", sl.index, "error", err)
+		}
+		if permanent(err) {
+			<-tenure.Done()
+		}
+		sleep(tenure, delay)
+	}
+}
+
+// take opens the shard, or notes why it cannot.
+func (sl *slot) take(tenure context.Context) *shard {
+	st := sl.stream
+	var s *shard
+	err := st.gateway.cluster.Confirm(tenure)
+	if err == nil {
+		s, err = openShard(tenure, st, sl.index)
+	}
+	if err != nil {
+		sl.noteOutage(err)
+		return nil
+	}
+	// What this node knows of the table may be older than what the last owner
+	// logged, or newer. The next look settles it.
+	st.mu.Lock()
+	if columns := s.meta().Columns; columns != nil && (st.layout.Load() == nil || len(st.shards()) == 0) {
+		st.publishLocked(schema.Table{Name: st.binding.Table, Columns: columns}, false)
+	}
+	st.described = time.Time{}
+	sl.shard.Store(s)
+	st.mu.Unlock()
+	sl.away.Store(false)
+	st.nudged.raise()
+	return s
+}
+
+// confirmed returns a final refusal only if this node still owns the log. One
+// that was replaced while it stood still would judge by an old state.
+func (s *shard) confirmed(ctx context.Context, err error) error {
+	if err == nil || s.stream.gateway.cluster == nil {
+		return err
+	}
+	if e, ok := errors.AsType[*Error](err); ok && (e.Class == Conflict || e.Class == NotFound) && s.log.Fence(ctx) != nil {
+		return errLogFailed(s.stream.name)
+	}
+	return err
+}
+
+// confine refuses a widening that other nodes would have to take part in.
+// Otherwise it returns a context under which no statement is sent once the
+// shard has passed on, since its next owner takes the widening up.
+func (w *widening) confine(ctx context.Context) (context.Context, error) {
+	if w.gateway.cluster == nil {
+		return ctx, nil
+	}
+	if len(w.streams) > 1 || len(w.streams[0].slots) > 1 {
+		return nil, errors.New("a cluster widens a column only if one shard alone feeds the table")
+	}
+	if len(w.shards) == 0 {
+		return nil, ErrElsewhere(w.streams[0].routeTo(0))
+	}
+	return warehouse.WithGuard(ctx, func(ctx context.Context) error {
+		if w.shards[0].log.Fence(ctx) != nil {
+			return context.Canceled
+		}
+		return nil
+	}), nil
+}
+
+// haltOf returns the fault, if it is one that needs an operator.
+func haltOf(err error) *shardlog.HaltError {
+	halt, _ := errors.AsType[*shardlog.HaltError](err)
+	return halt
+}
+
+// errDown is the answer for a shard that is this node's, and is not running.
+func (sl *slot) errDown() *Error {
+	if down := sl.outage.Load(); down != nil && haltOf(down.err) != nil {
+		return refuse(Unavailable, "halted", "stream %s is halted until an operator acts: %s", sl.stream.name, haltOf(down.err).Cause)
+	}
+	return errLogFailed(sl.stream.name)
+}
