@@ -25,6 +25,8 @@ import (
 
 const defaultSeeds = 200
 
+var raceDetector bool
+
 func TestSimulation(t *testing.T) {
 	first, count := uint64(1), setting(t, "SLUICE_SIM_SEEDS", defaultSeeds)
 	if seed := setting(t, "SLUICE_SIM_SEED", 0); seed != 0 {
@@ -65,6 +67,9 @@ var mustHappen = []string{
 // TestSimulationRepeatsItself measures how well a seed fixes a run. Go orders
 // goroutines that wake at one instant at random, so it is a share and not all.
 func TestSimulationRepeatsItself(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector shuffles goroutines on purpose")
+	}
 	seeds, same := setting(t, "SLUICE_SIM_PAIRS", 10), uint64(0)
 	for seed := uint64(1); seed <= seeds; seed++ {
 		a, b := simulate(t, seed, nil).trace, simulate(t, seed, nil).trace
@@ -79,8 +84,8 @@ func TestSimulationRepeatsItself(t *testing.T) {
 		t.Logf("seed %d parts at line %d:\n%s\n%s", seed, i, a[i], b[i])
 	}
 	t.Logf("%d of %d seeds gave the same trace twice", same, seeds)
-	if same == 0 {
-		t.Error("no seed gave the same trace twice")
+	if same*3 < seeds {
+		t.Error("seeds no longer fix their runs; see where they part")
 	}
 }
 

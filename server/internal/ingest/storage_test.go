@@ -3,6 +3,7 @@ package ingest
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"path"
 	"strings"
@@ -139,15 +140,15 @@ func (w *world) edit(dir string, change func(name string, data []byte)) {
 			w.edit(path.Join(dir, e.Name), change)
 			continue
 		}
-		if e.Bytes == 0 || e.Name == "reserve" {
+		if e.Name == "reserve" || e.Name == "lock" {
 			continue
 		}
 		f, err := w.fs.Open(path.Join(dir, e.Name))
 		w.ok(err)
 		data := make([]byte, e.Bytes)
-		_, err = f.ReadAt(data, 0)
+		_, err = io.ReadFull(io.NewSectionReader(f, 0, e.Bytes), data)
 		w.ok(err)
-		change(e.Name, data)
+		change(path.Join(dir, e.Name), data)
 		_, err = f.WriteAt(data, 0)
 		w.ok(err)
 		w.ok(f.Close())
@@ -159,7 +160,7 @@ func (w *world) rot(texts ...string) {
 	w.shutDown()
 	w.edit(dataDir, func(name string, data []byte) {
 		for _, text := range texts {
-			if i := bytes.Index(data, []byte(text)); i >= 0 && !strings.HasPrefix(name, "checkpoint") {
+			if i := bytes.Index(data, []byte(text)); i >= 0 && !strings.Contains(name, "checkpoint") {
 				data[i]++
 			}
 		}
@@ -246,7 +247,7 @@ func TestLogThatLostItsCheckpointStillDeliversWhatItHolds(t *testing.T) {
 		w.send(plain(rowsOf(3)))
 		w.shutDown()
 		w.edit(dataDir, func(name string, data []byte) {
-			if strings.HasPrefix(name, "checkpoint") {
+			if strings.Contains(name, "checkpoint") && len(data) > 0 {
 				data[0]++
 			}
 		})

@@ -1,0 +1,79 @@
+package ingest
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+const fixtureSettings = `on_new_field: add, shards: 1, dedupe: {key: [id]}`
+
+func fixtureBatches() []Batch {
+	return []Batch{
+		numbered("p", 2, rowsOf(1, 2)+badRow).withToken("two"),
+		keyed("k", rowsOf(3)),
+		// These follow the checkpoint. The second is large enough to be compressed.
+		numbered("p", 1, `{"id":4,"extra":"a"}`),
+		numbered("p", 3, rowsOf(span(4, 300)...)).withToken("three"),
+	}
+}
+
+// TestWriteFixture makes the folder for a new version of the format, at the
+// path in SLUICE_WRITE_FIXTURE. Those of earlier versions are never remade.
+func TestWriteFixture(t *testing.T) {
+	dir := os.Getenv("SLUICE_WRITE_FIXTURE")
+	if dir == "" {
+		t.Skip("SLUICE_WRITE_FIXTURE is not set")
+	}
+	inWorld(t, orders(fixtureSettings), func(w *world) {
+		w.pause(Hold{Delivery: true})
+		for i, b := range fixtureBatches() {
+			if w.send(b); i == 1 {
+				time.Sleep(time.Minute + time.Second)
+				w.restart()
+			}
+		}
+		w.shutDown()
+		w.edit(dataDir, func(name string, data []byte) {
+			name = filepath.Join(dir, name[len(dataDir):])
+			w.ok(os.MkdirAll(filepath.Dir(name), 0o755))
+			w.ok(os.WriteFile(name, data, 0o644))
+		})
+	})
+}
+
+// copyIn puts a real folder on the world's disk.
+func (w *world) copyIn(dir string) {
+	files := os.DirFS(dir)
+	w.ok(fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+		if w.ok(err); entry.IsDir() {
+			return w.fs.Mkdir(path.Join(dataDir, name))
+		}
+		data, err := fs.ReadFile(files, name)
+		w.ok(err)
+		f, err := w.fs.Create(path.Join(dataDir, name))
+		w.ok(err)
+		_, err = f.WriteAt(data, 0)
+		w.ok(err)
+		return f.Close()
+	}))
+}
+
+func TestDataFolderOfFormatVersion1IsDeliveredAndRemembered(t *testing.T) {
+	inWorld(t, orders(fixtureSettings), func(w *world) {
+		w.wantRows(Rows{Received: 302, Pending: 300, DeadLettered: 1, Deduplicated: 1})
+		for _, b := range fixtureBatches() {
+			w.resend(b)
+		}
+		w.equal("known keys", w.send(plain(rowsOf(1, 300))).Deduplicated, uint32(2))
+		w.resume(Hold{Delivery: true})
+		w.wantDelivered(span(1, 300)...)
+		w.equal("the added column", w.values("orders", "EXTRA")[3], "a")
+		w.equal("the letter", string(w.letters()[0].Original)+"\n", badRow)
+		status := w.producer("p")
+		w.equal("the producer", status, ProducerStatus{3, "three", 3, "three", status.LogID})
+	}, func(w *world) { w.copyIn("testdata/v1") })
+}
