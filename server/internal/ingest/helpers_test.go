@@ -125,19 +125,19 @@ func (w *world) resend(b Batch) Result {
 	return r
 }
 
-func (w *world) refused(b Batch, class Class, code string) *Error {
+func (w *world) refused(b Batch, class Class, code string) Error {
 	w.Helper()
 	_, err := w.try(b)
 	return w.wantError(err, class, code)
 }
 
-func (w *world) wantError(err error, class Class, code string) *Error {
+func (w *world) wantError(err error, class Class, code string) Error {
 	w.Helper()
 	e, ok := errors.AsType[*Error](err)
 	if !ok || e.Class != class || e.Code != code || e.Retryable() != (e.RetryAfter > 0) {
 		w.Fatalf("got %#v, want a refusal of class %d coded %s", err, class, code)
 	}
-	return e
+	return *e
 }
 
 func (w *world) status(stream string) StreamStatus {

@@ -322,14 +322,25 @@ func (s *shard) tendLetters(ctx context.Context) error {
 	if through == 0 || !s.stream.settings().served {
 		return nil
 	}
-	waitCtx, cancel := context.WithTimeout(ctx, retryPause)
-	err := s.awaitLetters(waitCtx, through)
-	cancel()
-	if err == nil {
-		err = s.settle(ctx, LetterFilter{Code: codeSchemaPending}, false, new(Replayed))
-	}
-	if err != nil {
+	if err := s.replayPending(ctx, through); err != nil {
 		return fmt.Errorf("replay the rows that wait for a schema change: %w", err)
 	}
 	return s.update(ctx, func() error { return s.record(&event{Retried: through}) })
+}
+
+func (s *shard) replayPending(ctx context.Context, through position) error {
+	// Reading letters that cannot be stored would keep a warehouse running for nothing.
+	full := s.stream.full()
+	s.mu.Lock()
+	err := s.admits(full, false)
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, retryPause)
+	defer cancel()
+	if err := s.awaitLetters(waitCtx, through); err != nil {
+		return err
+	}
+	return s.settle(ctx, LetterFilter{Code: codeSchemaPending}, false, new(Replayed))
 }

@@ -367,3 +367,18 @@ func TestFloodOfUnknownFieldsCostsFewDescriptions(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitingRowsCostNoQueriesWhileIntakeIsPaused(t *testing.T) {
+	inWorld(t, orders(growing), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.away.Store(true)
+		w.send(plain(`{"id":2,"extra":1}`))
+		w.pause(Hold{Intake: true})
+		time.Sleep(time.Minute)
+		w.away.Store(false)
+		time.Sleep(10 * time.Minute)
+		w.equal("queries", w.sql.times("select"), 0)
+		w.resume(Hold{Intake: true})
+		w.wantDelivered(1, 2)
+	})
+}
