@@ -23,7 +23,7 @@ var rooms = []string{
 	"channels",
 	"internal/preflight", "internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
-	"internal/sample",
+	"internal/bench", "internal/sample",
 	"internal/inputs", "internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"client", "proto",
 }
