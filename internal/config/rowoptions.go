@@ -36,6 +36,9 @@ func (s Stream) RowOptions(l Limits) rowplan.Options {
 	for column, rule := range s.Rules {
 		o.Rules[column] = rowplan.Rule(rule)
 	}
+	if s.Format == FormatDebezium {
+		o.Debezium = &rowplan.Debezium{Placeholder: s.Debezium.Placeholder, Types: s.Debezium.Types}
+	}
 	if s.Dedupe != nil {
 		o.DedupeKey = s.Dedupe.Key
 	}

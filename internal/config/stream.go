@@ -56,6 +56,9 @@ type Stream struct {
 
 	Webhook *Webhook `yaml:"webhook"`
 
+	Format   string   `yaml:"format"` // FormatRows or FormatDebezium
+	Debezium Debezium `yaml:"debezium"`
+
 	RowsAt            string `yaml:"rows_at"`
 	IdempotencyHeader string `yaml:"idempotency_header"`
 	BinaryInput       string `yaml:"binary_input"`       // hex or base64
@@ -121,6 +124,7 @@ func DefaultStream() Stream {
 		OnNewField:         NewField{Mode: NewFieldReject},
 		OnBadRow:           BadRowDeadLetter,
 		DeadLetterOriginal: true,
+		Format:             FormatRows,
 		BinaryInput:        "hex",
 		Shards:             1,
 		Order:              OrderProducer,

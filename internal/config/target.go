@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice/sluice/internal/format"
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/snowsql"
 )
@@ -11,7 +12,7 @@ import (
 // Target is what a stream's settings ask of Snowflake.
 type Target struct {
 	Table, Pipe, LetterTable schema.Name
-	// Columns are the declared ones and that of keep_in.
+	// Columns are the declared ones, with those of change events and keep_in.
 	Columns []schema.Column
 }
 
@@ -30,8 +31,14 @@ func (c *Config) TargetOf(name string, s Stream) (t Target, err error) {
 	if t.LetterTable, err = schema.ParseName(s.DeadLetterTable, database, space); err != nil {
 		return t, fmt.Errorf("dead_letter_table: %w", err)
 	}
-	if t.Columns, err = s.Columns.Stored(); err != nil || s.OnNewField.Mode != NewFieldKeepIn {
+	if t.Columns, err = s.Columns.Stored(); err != nil {
 		return t, err
+	}
+	if s.Format == FormatDebezium && (len(t.Columns) > 0 || s.OnNewField.Mode == NewFieldKeepIn) {
+		t.Columns = append(t.Columns, schema.Table{Columns: t.Columns}.Lacks(format.ChangeColumns)...)
+	}
+	if s.OnNewField.Mode != NewFieldKeepIn {
+		return t, nil
 	}
 	keep := schema.Column{Type: schema.Of(schema.Variant)}
 	if keep.Name, err = schema.ColumnName(s.OnNewField.KeepIn); err != nil {

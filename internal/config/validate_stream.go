@@ -80,6 +80,7 @@ func (s *Stream) validate(c checker) {
 	if s.IdempotencyHeader != "" {
 		checkHeader(c.at("idempotency_header"), s.IdempotencyHeader)
 	}
+	s.checkFormat(c)
 	s.checkRowOptions(c)
 }
 

@@ -37,12 +37,15 @@ type avroType struct {
 	perSecond int64       // times and timestamps
 	names     [][]byte    // a record's fields, an enum's symbols
 	parts     []*avroType // a record's fields, a union's branches; the one type of an array's or map's values
+	// connectName is the logical type that Kafka Connect gave it, if any.
+	connectName string
 }
 
 // avroSchema is what the rows of a batch are read by.
 type avroSchema struct {
-	source []byte
-	root   *avroType // a record
+	source  []byte
+	root    *avroType // a record
+	wrapped bool      // the schema is not a record, and root is one made to hold it
 }
 
 var avroSchemas schemaCache[*avroSchema]
@@ -98,10 +101,11 @@ func compileAvro(source []byte) (*avroSchema, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	if root.wire != avroRecord {
+	wrapped := root.wire != avroRecord
+	if wrapped {
 		root = &avroType{wire: avroRecord, names: [][]byte{[]byte("value")}, parts: []*avroType{root}}
 	}
-	return &avroSchema{source: []byte(string(source)), root: root}, nil
+	return &avroSchema{source: []byte(string(source)), root: root, wrapped: wrapped}, nil
 }
 
 type avroCompiler struct {
@@ -130,6 +134,7 @@ func (c *avroCompiler) compile(n *avro.SchemaNode, namespace string) *avroType {
 		name := fullName(n.Name, n.Namespace)
 		c.named[name], namespace = &t, name[:max(strings.LastIndexByte(name, '.'), 0)]
 	}
+	t.connectName, _ = n.Props["connect.name"].(string)
 	switch t.size = n.Size; t.wire {
 	case avroRecord:
 		for i := range n.Fields {

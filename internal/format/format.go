@@ -56,7 +56,9 @@ type Spec struct {
 	Descriptor []byte `json:"descriptor,omitempty"` // Protobuf: a FileDescriptorSet
 	Message    string `json:"message,omitempty"`    // Protobuf: the full name of a row's message
 	Schema     string `json:"schema,omitempty"`     // Avro: the writer's schema, for datums outside a container
-	Encoding   string `json:"encoding,omitempty"`   // CSV and TSV: as in CSVOptions, over which it wins
+	// Records, if set, says that the batch holds records of a queue, and takes the place of the fields above.
+	Records  *Records `json:"records,omitempty"`
+	Encoding string   `json:"encoding,omitempty"` // CSV and TSV: as in CSVOptions, over which it wins
 }
 
 // The limits that a zero in Options stands for.
@@ -70,7 +72,8 @@ const (
 type Options struct {
 	RowsAt        string // JSON: the dotted path, within each object, of the array that holds the rows
 	CSV           CSVOptions
-	MaxBatchBytes int // Avro: of a container's blocks, decompressed
+	Debezium      *Debezium // set if the rows come as change events
+	MaxBatchBytes int       // Avro: of a container's blocks, decompressed
 	MaxRowBytes   int
 	MaxDepth      int // levels of nesting, of which the row is the first
 }
@@ -109,7 +112,7 @@ type Decoder interface {
 	// Next returns the next row, which may carry a Fault; io.EOF after the last; or an *Error.
 	Next() (*Row, error)
 	// Original returns the current row as a complete batch of one, which yields the same row or fault under
-	// the same Spec, with no RowsAt. It is valid until Next.
+	// its OriginalSpec, with no RowsAt. It is valid until Next.
 	Original() []byte
 	// Release drops every reference to the batch, and any buffer that an unusual batch made large.
 	Release()
@@ -130,7 +133,11 @@ func newDecoder(k Kind) Decoder {
 }
 
 // Decoders keeps one Decoder of each format for reuse. The zero value is ready to use.
-type Decoders struct{ byKind [Protobuf + 1]Decoder }
+type Decoders struct {
+	byKind  [Protobuf + 1]Decoder
+	records *recordDecoder
+	changes *changeDecoder
+}
 
 // Open returns a Decoder that stands before the first row of data. An error is an *Error.
 func (d *Decoders) Open(data []byte, spec Spec, o Options) (Decoder, error) {
@@ -141,6 +148,18 @@ func (d *Decoders) Open(data []byte, spec Spec, o Options) (Decoder, error) {
 		return nil, &Error{Message: fmt.Sprintf("%s is not a format that this gateway reads; send JSON", spec.Kind)}
 	}
 	dec := d.byKind[spec.Kind]
+	switch {
+	case spec.Records != nil:
+		if d.records == nil {
+			d.records = new(recordDecoder)
+		}
+		dec = d.records
+	case o.Debezium != nil:
+		if d.changes == nil {
+			d.changes = new(changeDecoder)
+		}
+		d.changes.Decoder, dec = dec, d.changes
+	}
 	if err := dec.Reset(data, spec, o.WithDefaults()); err != nil {
 		dec.Release()
 		return nil, err

@@ -75,6 +75,11 @@ type Row struct {
 	Shape uint64
 	// Fault, if set, is why the row could not be read. Fields is then meaningless.
 	Fault *Fault
+	// Skip marks input that by design makes no row, such as a tombstone. It counts as filtered.
+	Skip bool
+	// Record is the Kafka record that the row came in, or nil. Source is the source block of its change event.
+	Record *Record
+	Source Value
 }
 
 // Fault is why one row is refused. Its text never holds a value.
@@ -100,6 +105,11 @@ const (
 	CodeNumberFormat    = "number_format"
 	CodeInvalidAvro     = "invalid_avro"
 	CodeInvalidProtobuf = "invalid_protobuf"
+	CodeInvalidSchema   = "invalid_schema"
+
+	CodeNotAChange      = "not_a_change"
+	CodeTruncate        = "truncate"
+	CodeUnknownEncoding = "unknown_encoding"
 )
 
 // Arena holds the bytes of values that exist nowhere else. What Keep returns stays valid until Reset.

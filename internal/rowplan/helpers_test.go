@@ -108,7 +108,11 @@ func (s *testStream) try(t testing.TB, b Batch) (outcome, error) {
 // send fails the test if one round of changes is not enough.
 func (s *testStream) send(t testing.TB, rows ...string) outcome {
 	t.Helper()
-	b := Batch{Data: []byte(strings.Join(rows, "\n"))}
+	return s.sendBatch(t, Batch{Data: []byte(strings.Join(rows, "\n"))})
+}
+
+func (s *testStream) sendBatch(t testing.TB, b Batch) outcome {
+	t.Helper()
 	o, err := s.try(t, b)
 	if errors.Is(err, ErrSchemaChange) {
 		s.evolve(t, b)

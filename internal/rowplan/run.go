@@ -26,6 +26,7 @@ type Runner struct {
 	lines     []byte
 	wants     []want // the changes that the current row needs
 	scratch   []byte
+	metadata  metadata
 
 	job
 }
@@ -37,9 +38,12 @@ type job struct {
 	out     Output
 	survey  *survey // set by Discover, for which nothing is written or counted
 	decoder format.Decoder
-	number  int // of the input row
+	read    *format.Row // the input row
+	number  int         // of the input row
 	counts  Counts
 	waiting int // rows in lines
+
+	addsMetadata bool // rows get the column of their record's metadata
 
 	contradiction *format.Error // about the first date that has day and month the wrong way round
 	ambiguous     bool          // some date was read that would be another day the other way round
@@ -79,6 +83,7 @@ func (r *Runner) release() {
 		r.lines, r.scratch, r.key, r.caster.Arena = nil, nil, rowKey{}, format.Arena{}
 	}
 	r.evaluator.Release()
+	r.metadata.release()
 	clear(r.wants[:cap(r.wants)])
 	r.job = job{}
 }
@@ -94,6 +99,7 @@ func (r *Runner) walk() (err error) {
 	r.caster.Settings, r.binding.shape, r.lines = r.plan.settings, 0, r.lines[:0]
 	r.stamps.prepare(r.plan, &r.batch)
 	r.prepareTransform()
+	r.prepareMetadata()
 	for {
 		row, err := r.decoder.Next()
 		if err != nil {
@@ -105,9 +111,12 @@ func (r *Runner) walk() (err error) {
 		if r.number = row.Number; r.batch.Origin != nil {
 			r.number = r.batch.Origin.Row
 		}
-		if row.Fault != nil {
+		switch r.read = row; {
+		case row.Fault != nil:
 			err = r.refuseUnread(*row.Fault)
-		} else {
+		case row.Skip:
+			r.counts.Filtered++
+		default:
 			err = r.input(row)
 		}
 		if err != nil {
@@ -119,6 +128,9 @@ func (r *Runner) walk() (err error) {
 // emit gives one finished row its fate. part is as in Refusal.
 func (r *Runner) emit(row *format.Row, part int) error {
 	start := len(r.lines)
+	if r.addsMetadata {
+		row = r.withMetadata(row)
+	}
 	fault := r.fit(row)
 	if fault == nil && len(r.wants) == 0 && r.survey == nil && r.isNew() {
 		return r.accept(start)
@@ -193,7 +205,7 @@ func (r *Runner) refuse(fault *format.Fault, part int) error {
 	}
 	return r.out.Refuse(Refusal{
 		Row: r.number, Part: part, Column: fault.Field,
-		Reason: Reason{fault.Code, fault.Message}, Original: r.decoder.Original(),
+		Reason: Reason{fault.Code, fault.Message}, Original: r.decoder.Original(), Spec: format.OriginalSpec(r.decoder, r.batch.Spec),
 	})
 }
 

@@ -14,14 +14,16 @@ var faultNoSuchPart = &format.Fault{Code: CodeNoSuchPart,
 
 func (p *Plan) addTransform(schema.Name) (err error) {
 	if p.options.Transform != "" {
-		p.program, err = transform.Compile(p.options.Transform, transform.Options{Settings: p.settings, Headers: p.options.Headers})
+		p.program, err = transform.Compile(p.options.Transform, transform.Options{Settings: p.settings, Headers: p.options.Headers, Metadata: pseudoColumns})
 	}
 	return err
 }
 
 func (r *Runner) prepareTransform() {
 	if b := &r.batch; r.plan.program != nil {
-		r.evaluator.Reset(r.plan.program, transform.Source{Producer: b.Producer, Sequence: b.Sequence, Now: b.Now, Headers: b.Headers})
+		r.evaluator.Reset(r.plan.program, transform.Source{
+			Producer: b.Producer, Sequence: b.Sequence, Now: b.Now, Headers: b.Headers, Metadata: r.pseudoColumn,
+		})
 	}
 }
 

@@ -43,11 +43,18 @@ type Options struct {
 	Rules        map[string]Rule
 	DedupeKey    []string
 	Format       format.Options
-	MaxColumns   int    // 0 means 1,000
-	BinaryInput  string // how producers spell binary values in text: hex (default) or base64
-	BinaryOutput string // how the pipe reads them: base64 (default) or hex
-	TimeZone     string // the IANA zone of times that name none; default UTC
-	DateFormat   string // a Snowflake format, such as DD/MM/YYYY
+	Debezium     *Debezium // set if rows come as change events
+	MaxColumns   int       // 0 means 1,000
+	BinaryInput  string    // how producers spell binary values in text: hex (default) or base64
+	BinaryOutput string    // how the pipe reads them: base64 (default) or hex
+	TimeZone     string    // the IANA zone of times that name none; default UTC
+	DateFormat   string    // a Snowflake format, such as DD/MM/YYYY
+}
+
+// Debezium is the arguments of format.NewDebezium.
+type Debezium struct {
+	Placeholder string
+	Types       map[string]string
 }
 
 // Batch is rows as a producer sent them.
@@ -92,7 +99,8 @@ type Refusal struct {
 	Part   int // 0 for the whole input row; n for the nth row that FLATTEN made of it
 	Column string
 	Reason
-	Original []byte // the input row as a batch of one; valid during the call
+	Original []byte      // the input row as a batch of one; valid during the call
+	Spec     format.Spec // of Original; valid during the call
 }
 
 // Output receives what Run makes. If Run fails, all it received must be discarded.

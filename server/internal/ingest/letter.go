@@ -75,10 +75,10 @@ func (w *finisher) writeLetter(r rowplan.Refusal) error {
 		id += "." + strconv.Itoa(r.Part)
 	}
 	// A transform that masks a header's value should not find it here either.
-	about := letterContext{Spec: b.Format, Part: r.Part, Principal: b.Principal}
+	about := letterContext{Spec: r.Spec.Masked(), Part: r.Part, Principal: b.Principal}
 	var pieces [][]byte
 	if t.layout.settings.DeadLetterOriginal {
-		about.Headers, pieces = b.Headers, splitOriginal(r.Original)
+		about.Spec, about.Headers, pieces = r.Spec, b.Headers, splitOriginal(r.Original)
 	}
 	context, err := json.Marshal(about)
 	if err != nil {
@@ -101,7 +101,7 @@ func (w *finisher) writeLetter(r rowplan.Refusal) error {
 		line.text("COLUMN_NAME", r.Column)
 		line.text("CODE", r.Code)
 		line.text("MESSAGE", r.Message)
-		line.text("FORMAT", b.Format.Kind.String())
+		line.text("FORMAT", r.Spec.Kind.String())
 		line.number("SHARD", uint64(t.shard.index))
 		line.number("PIECE", uint64(i+1))
 		line.number("PIECES", uint64(max(1, len(pieces))))
