@@ -10,8 +10,8 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 

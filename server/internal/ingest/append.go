@@ -85,9 +85,9 @@ func (sub *submission) run(ctx context.Context) {
 		sub.key = xxh3.HashString128(sub.batch.Key).Bytes()
 	}
 	for {
-		switch sub.err = sub.attempt(ctx); sub.err { //nolint:errorlint // The two are never wrapped.
-		case errAgain:
-		case errHeld:
+		switch sub.err = sub.attempt(ctx); {
+		case errors.Is(sub.err, errAgain):
+		case errors.Is(sub.err, errHeld):
 			if sub.err = sub.shard.awaitIntake(ctx); sub.err != nil {
 				return
 			}
