@@ -45,7 +45,7 @@ func runDemo(ctx context.Context, url string, log *slog.Logger, ready func()) {
 }
 
 func feedPayments(ctx context.Context, url string, ready func()) error {
-	c, err := client.New(url, client.Options{})
+	c, err := (&remote{url: url}).client() // With $SLUICE_TOKEN, for a configuration that has auth.
 	if err != nil {
 		return err
 	}
