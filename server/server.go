@@ -21,6 +21,7 @@ import (
 	"github.com/sluice/sluice/internal/warehouse"
 	"github.com/sluice/sluice/server/internal/api"
 	"github.com/sluice/sluice/server/internal/cluster"
+	"github.com/sluice/sluice/server/internal/console"
 	"github.com/sluice/sluice/server/internal/ingest"
 	"github.com/sluice/sluice/server/internal/telemetry"
 )
@@ -184,7 +185,7 @@ func (s *Server) startAPI(context.Context) error {
 		return err
 	}
 	s.onClose(metrics.Close)
-	s.api = api.New(s.front, api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Logger: s.options.Logger})
+	s.api = api.New(s.front, api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Console: console.Handler(), Logger: s.options.Logger})
 	return nil
 }
 

@@ -32,7 +32,7 @@ type guarded struct {
 }
 
 func guard(t *testing.T, test func(*testing.T, guarded)) {
-	rigged(t, Options{Metrics: http.NotFoundHandler()}, func(t *testing.T, r *rig) {
+	rigged(t, Options{Metrics: http.NotFoundHandler(), Console: http.NotFoundHandler()}, func(t *testing.T, r *rig) {
 		g, cfg := guarded{r, filepath.Join(t.TempDir(), "keys.json")}, config.Default()
 		cfg.Auth = &config.Auth{KeysFile: g.keysFile, MaxTokenTTL: time.Hour}
 		authority, err := auth.New(cfg, auth.Options{Logger: slog.New(slog.DiscardHandler)})
@@ -72,6 +72,7 @@ func permissionOf(rt route) auth.Permission {
 		"/v1/streams":                                auth.Read,
 		"/v1/streams/{stream}":                       auth.Read,
 		"/sluice.v1.IngestService/GetStream":         auth.Read,
+		"/ui/{file...}":                              auth.Admin,
 		"/metrics":                                   auth.Monitor,
 		"/v1/tokens":                                 auth.Mint,
 		"/healthz":                                   auth.Public,

@@ -40,6 +40,8 @@ type Options struct {
 	MemoryBytes int
 	// Metrics answers /metrics. Without it there is no such route.
 	Metrics http.Handler
+	// Console answers /ui/, for admins. Without it there is no such route.
+	Console http.Handler
 	// Authority guards every route. Nil asks nobody for a credential.
 	Authority *auth.Authority
 	// Logger defaults to slog.Default.
@@ -49,6 +51,7 @@ type Options struct {
 // API is the handler of the gateway's port.
 type API struct {
 	gateway    Gateway
+	console    http.Handler
 	authority  *auth.Authority
 	logger     *slog.Logger
 	batchBytes int
@@ -75,6 +78,7 @@ func New(gateway Gateway, o Options) *API {
 	a.budget = newBudget(cmp.Or(o.MemoryBytes, defaultMemoryBytes), a.messageBytes())
 	a.watchdog = &watchdog{contended: a.budget.contended}
 	a.unpacker = newUnpacker(a.messageBytes())
+	a.console = o.Console
 	a.mux = a.newMux(a.routes(o.Metrics))
 	return a
 }

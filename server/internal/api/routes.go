@@ -58,6 +58,9 @@ func (a *API) routes(metrics http.Handler) []route {
 		{path: "/grpc.reflection.v1.ServerReflection/", permission: auth.Public, handle: plain(rpc.reflection)},
 		{path: "/grpc.reflection.v1alpha.ServerReflection/", permission: auth.Public, handle: plain(rpc.reflectionAlpha)},
 	}
+	if a.console != nil {
+		table = append(table, route{method: get, path: "/ui/{file...}", permission: auth.Admin, handle: plain(a.console)})
+	}
 	if metrics != nil {
 		table = append(table, route{method: get, path: "/metrics", permission: auth.Monitor, handle: plain(metrics)})
 	}

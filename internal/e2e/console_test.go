@@ -1,0 +1,184 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/log"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+)
+
+// A page is a tab of real Chromium. Any script error, breach of the content
+// policy or request to another origin fails its test.
+type page struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+// openPage skips the test unless SLUICE_CHROMIUM names the browser's program.
+func openPage(t *testing.T, g *Gateway, adminKey string) page {
+	program := os.Getenv("SLUICE_CHROMIUM")
+	if program == "" {
+		t.Skip("set SLUICE_CHROMIUM=chromium to run the console in a browser")
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.NoSandbox,
+		chromedp.WSURLReadTimeout(time.Minute), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx, chromedp.WithErrorf(func(string, ...any) {})) // It reports events of newer browsers.
+	t.Cleanup(cancel)
+
+	var mu sync.Mutex
+	var faults []string
+	chromedp.ListenTarget(ctx, func(event any) {
+		mu.Lock()
+		defer mu.Unlock()
+		switch e := event.(type) {
+		case *runtime.EventExceptionThrown:
+			faults = append(faults, e.ExceptionDetails.Error())
+		case *log.EventEntryAdded:
+			if e.Entry.Source == log.SourceSecurity {
+				faults = append(faults, e.Entry.Text)
+			}
+		case *network.EventRequestWillBeSent:
+			if !strings.Contains(e.Request.URL, g.Addr+"/") {
+				faults = append(faults, "requested "+e.Request.URL)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(faults) > 0 {
+			t.Errorf("the page misbehaved:\n%s", strings.Join(faults, "\n"))
+		}
+	})
+	p := page{t, ctx}
+	login := ""
+	if adminKey != "" {
+		login = "admin:" + adminKey + "@" // As if typed into the browser's prompt.
+	}
+	p.do(chromedp.EmulateViewport(1280, 800), chromedp.Navigate("http://"+login+g.Addr+"/ui"))
+	return p
+}
+
+func (p page) do(actions ...chromedp.Action) {
+	p.t.Helper()
+	if err := chromedp.Run(p.ctx, actions...); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p page) eval(script string) (result any) {
+	p.t.Helper()
+	p.do(chromedp.Evaluate(script, &result))
+	return result
+}
+
+func (p page) shows(texts ...string) {
+	p.t.Helper()
+	for _, text := range texts {
+		Eventually(p.t, "the page to show "+text, func() bool { return strings.Contains(p.eval("document.body.innerText").(string), text) })
+	}
+}
+
+// tabTo moves the focus, by the keyboard alone, to what has a label that starts so.
+func (p page) tabTo(label string) {
+	p.t.Helper()
+	quoted, _ := json.Marshal(label)
+	for range 40 {
+		p.do(chromedp.KeyEvent(kb.Tab))
+		if p.eval(fmt.Sprintf(`(e => e.matches("a, button, input") && (e.ariaLabel ?? e.innerText).startsWith(%s))(document.activeElement)`, quoted)) == true {
+			return
+		}
+	}
+	p.t.Fatalf("the keyboard does not reach %q", label)
+}
+
+func (p page) press(label string) {
+	p.t.Helper()
+	p.tabTo(label)
+	p.do(chromedp.KeyEvent(kb.Enter))
+}
+
+// snap saves a picture in the folder SLUICE_SCREENSHOTS, if that is set.
+func (p page) snap(name string) {
+	p.t.Helper()
+	if folder := os.Getenv("SLUICE_SCREENSHOTS"); folder != "" {
+		var png []byte
+		p.do(chromedp.FullScreenshot(&png, 100))
+		overwrite(p.t, filepath.Join(folder, name+".png"), string(png))
+	}
+}
+
+func TestConsoleShowsRowTextAsTextAndWorksByKeyboard(t *testing.T) {
+	g := StartDev(t, `streams: {"*": {create: true}}`)
+	p := openPage(t, g, "")
+	p.shows("No streams yet", "curl '"+g.URL+"/v1/streams/hello/rows")
+	p.snap("empty")
+
+	const markup = `<img src=x onerror=alert(1)><b id=made>`
+	g.SQL(`CREATE TABLE orders (id INT, "<i>odd</i>" TEXT)`)
+	g.Post("orders", fmt.Sprintf("{\"id\":1}\n{\"id\":2,\"note\":%q}", markup), "Sluice-Producer", "till-1", "Sluice-Sequence", "7", "Sluice-Offset-Token", "<u>token</u>")
+	p.shows("2 rows received, all accounted for", "1 refused row kept")
+	p.press("orders")
+	p.shows("Every row, accounted for", "= Received", "<i>odd</i>")
+	p.press("List by reason")
+	p.shows("unknown_field")
+	p.press("Show")
+	p.shows(markup)
+	p.tabTo("Producer's name")
+	p.do(chromedp.KeyEvent("till-"), chromedp.Sleep(1500*time.Millisecond), chromedp.KeyEvent("1"+kb.Enter)) // Typing outlasts a refresh.
+	p.shows("<u>token</u>")
+	equal(t, "elements made of row text", p.eval(`document.querySelectorAll("main :is(img, i, u, #made)").length`), any(0.0))
+	p.snap("stream")
+
+	background := func() any { return p.eval("getComputedStyle(document.body).backgroundColor") }
+	p.press("Theme")
+	light := background()
+	p.do(chromedp.KeyEvent(kb.Enter))
+	if background() == light {
+		t.Errorf("the dark theme's background is the light one's, %v", light)
+	}
+	p.do(chromedp.EmulateViewport(360, 740))
+	equal(t, "the page's width on a phone", p.eval("document.documentElement.scrollWidth"), any(360.0))
+	p.snap("stream-phone-dark")
+
+	g.SQL(`ALTER TABLE orders ADD COLUMN note TEXT`)
+	p.press("Replay")
+	p.shows("1 letter replayed")
+	g.Settle("orders")
+	equal(t, "the replayed row", g.Value("SELECT note FROM orders WHERE id = 2"), markup)
+	g.Kill()
+	p.shows("out of date")
+}
+
+func TestConsoleShowsAnAdminWhatIsStuckAndWhy(t *testing.T) {
+	config := fmt.Sprintf("auth: {keys_file: %s}\nstreams: {payments: {}}", filepath.Join(t.TempDir(), "keys.json"))
+	key := func(flags ...string) string {
+		return strings.TrimSpace(Run(t, append([]string{"key", "create", "--config", WriteFile(t, "sluice.yaml", config)}, flags...)...).Stdout)
+	}
+	admin, writer := key("ops", "--admin"), key("shop")
+	g := StartGateway(t, StartEmulator(t).Account, config)
+	for credential, want := range map[string]int{"": http.StatusUnauthorized, writer: http.StatusForbidden} {
+		if status, _ := g.Do(t.Context(), http.MethodGet, "/ui/app.js", "", new(Answer), "Authorization", "Bearer "+credential); status != want {
+			t.Errorf("without an admin's key: %d, want %d", status, want)
+		}
+	}
+	p := openPage(t, g, admin)
+	p.shows("Yes: 1 stream", "payments is blocked", "does not exist", "Remedy: run `sluice check`")
+	p.snap("stuck")
+}

@@ -1,0 +1,71 @@
+// The gateway's routes, and the shapes of their answers.
+
+/**
+ * @typedef {Record<"received" | "committed" | "pending" | "dead_lettered" | "filtered" | "deduplicated" | "dropped" | "refused_by_snowflake", number>} Rows
+ * @typedef {{name: string, type: string, nullable: boolean, default: string, inferred: boolean}} Column
+ * @typedef {{name: string, shard: number, dead_letters: boolean, state: string, cause: string, remedy: string, committed: number, pending: number, doubtful: number}} Channel
+ * @typedef {{name: string, state: string, cause: string, remedy: string, table: string, shards: number, schema: Column[], channels: Channel[],
+ *   rows: Rows, alarms: string[], buffer_bytes: number, oldest_pending_seconds: number, producers: number}} Stream
+ * @typedef {{last_sequence: number, offset_token: string, committed_sequence: number, committed_offset_token: string, log_id: string}} Producer
+ * @typedef {{code: string, column: string, message: string, count: number}} LetterGroup
+ * @typedef {{code: string, column: string}} LetterFilter
+ * @typedef {{id: string, producer: string, sequence: number, row: number, message: string, received_at: string, original: string | null}} Letter
+ * @typedef {{name: string, health: string, suspended: boolean, target_lag: string, lag_seconds: number, freshness_seconds: number,
+ *   dominant_hop: string, refresh_mode: string, rows: number}} Model
+ * @typedef {{error: string, streams: {name: string, table: string}[], tables: Model[], edges: {from: string, to: string}[]}} Models
+ */
+
+/** A refusal by the gateway. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @type {(path: string) => URL} The gateway may be served under a prefix, and the page opened with a password in its URL. */
+export const urlOf = (path) => new URL(`../v1/${path}`, location.origin + location.pathname);
+
+/** @type {(path: string, init?: RequestInit) => Promise<Response>} */
+async function request(path, init) {
+  const response = await fetch(urlOf(path), { cache: "no-store", ...init });
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, refusal.message ?? `the gateway answered ${response.status}`);
+}
+
+/** @type {(stream: string) => string} */
+const lettersOf = (stream) => `admin/streams/${encodeURIComponent(stream)}/dead-letters`;
+
+/** @type {() => Promise<Stream[]>} */
+export const getStreams = async () => (await (await request("streams", { signal: AbortSignal.timeout(5000) })).json()).streams;
+
+/** @type {() => Promise<Models>} */
+export const getModels = async () => (await request("admin/models", { signal: AbortSignal.timeout(5000) })).json();
+
+/** @type {(stream: string, name: string) => Promise<Producer>} */
+export const getProducer = async (stream, name) =>
+  (await request(`streams/${encodeURIComponent(stream)}/producers/${encodeURIComponent(name)}`)).json();
+
+/** @type {(stream: string) => Promise<LetterGroup[]>} */
+export const getLetterGroups = async (stream) => (await (await request(`${lettersOf(stream)}/groups`)).json()).groups;
+
+/** @type {(stream: string, filter: LetterFilter) => Promise<{replayed: number, failed: number}>} */
+export const replay = async (stream, filter) =>
+  (await request(`${lettersOf(stream)}/replay`, { method: "POST", body: JSON.stringify(filter) })).json();
+
+/** @type {(stream: string, filter: LetterFilter, most: number) => Promise<Letter[]>} Reads no further than it must. */
+export async function getLetters(stream, filter, most) {
+  const { body } = await request(`${lettersOf(stream)}?${new URLSearchParams(filter)}`);
+  if (!body) return [];
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let text = "";
+  while (text.split("\n", most + 1).length <= most) {
+    const { value, done } = await reader.read();
+    if (done) break;
+    text += value;
+  }
+  await reader.cancel();
+  return text.split("\n").slice(0, -1).slice(0, most).map((line) => JSON.parse(line));
+}

@@ -1,0 +1,64 @@
+// What the pages are made of.
+
+import { urlOf } from "./api.js";
+import { el } from "./dom.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+
+/** @type {(n: number) => string} */
+export const count = (n) => Math.round(n).toLocaleString("en-US");
+
+/** @type {(n: number, noun: string) => string} */
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @type {(n: number) => string} */
+export function bytes(n) {
+  const unit = Math.min(4, Math.floor(Math.log2(Math.max(n, 1)) / 10));
+  return `${(n / 1024 ** unit).toFixed(unit ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][unit]}`;
+}
+
+/** @type {(s: number) => string} */
+export function seconds(s) {
+  if (s < 100) return `${s.toFixed(s < 10 ? 1 : 0)} s`;
+  return s < 6000 ? `${Math.round(s / 60)} min` : `${(s / 3600).toFixed(1)} h`;
+}
+
+const tones = {
+  good: ["active", "sending", "OK"],
+  warn: ["paused", "widening", "full", "recovering", "WARNING"],
+  bad: ["blocked", "halted", "failed", "CRITICAL", "MISSING"],
+};
+
+/** @type {(state: string) => string} The colour of a state, which never stands without its word. */
+export const toneOf = (state) => Object.entries(tones).find(([, states]) => states.includes(state))?.[0] ?? "";
+
+/** @type {(state: string) => Element} */
+export const badge = (state) => el(`span.badge.${toneOf(state)}`, {}, state);
+
+/** @type {(title: string, ...children: Child[]) => Element} */
+export const card = (title, ...children) => el("section.card", { "aria-label": title }, el("h2", {}, title), ...children);
+
+/** @type {(tone: string, heading: string, cause?: string, remedy?: string) => Element} */
+export const notice = (tone, heading, cause, remedy) =>
+  el(`div.notice.${tone}`, {}, el("strong", {}, heading), cause && el("p", {}, cause), remedy && el("p", {}, el("b", {}, "Remedy: "), remedy));
+
+/** @type {(items: [label: string, value: string, tone?: string][]) => Element} */
+export const figures = (items) =>
+  el("dl.figures", {}, ...items.map(([label, value, tone]) => el(`div.${tone ?? ""}`, {}, el("dt", {}, label), el("dd", {}, value))));
+
+/** @type {(label: string, headings: string[], rows: Child[][]) => Element} A heading that starts with # is over numbers. */
+export function table(label, headings, rows) {
+  /** @type {(i: number) => string} */
+  const kind = (i) => (headings[i]?.startsWith("#") ? "number" : "");
+  return el("div.scroll", { tabindex: 0, role: "group", "aria-label": label },
+    el("table", {},
+      el("thead", {}, el("tr", {}, ...headings.map((h, i) => el(`th.${kind(i)}`, { scope: "col" }, h.replace("#", ""))))),
+      el("tbody", {}, ...rows.map((row) => el("tr", {}, ...row.map((cell, i) => el(`td.${kind(i)}`, {}, cell)))))));
+}
+
+/** @type {(stream: string) => Element} */
+export const curlLine = (stream) =>
+  el("pre", {}, `curl '${urlOf(`streams/${stream}/rows`)}?wait=committed' --data-binary '{"id": 1, "message": "hello"}'`);
+
+/** @type {(name: string) => Element} */
+export const streamLink = (name) => el("a", { href: `#/streams/${encodeURIComponent(name)}` }, name);
