@@ -237,6 +237,7 @@ func (s *sender) awaitCommit(ctx context.Context, in inputs.Input) error {
 func (s *sender) explain(in inputs.Input, err error) error {
 	if e, ok := errors.AsType[*client.Error](err); ok && !e.Retryable && e.OffsetToken != "" {
 		s.report.refusals(e.OffsetToken, e.Rows)
+		err = renumbered(e, err)
 	}
 	stopped := fmt.Errorf("%s: %w", printable(in.Label()), unprefixed{err})
 	switch {

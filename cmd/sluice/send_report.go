@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -147,4 +149,17 @@ func (r *sendReport) printFile(f *fileReport, failed bool) {
 	if shown := uint64(len(f.refusals)); f.rejected > shown {
 		fmt.Fprintf(r.stderr, "%s: %s not listed; `sluice dlq list` has those that the stream keeps\n", label, plural(f.rejected-shown, "more refused row"))
 	}
+}
+
+// renumbered gives the refusal of a whole batch, if it begins with a row of the batch, that row's place in the file.
+func renumbered(refusal *client.Error, err error) error {
+	label, rest, _ := strings.Cut(refusal.Message, ": ")
+	row, notRow := strconv.ParseInt(strings.TrimPrefix(label, "row "), 10, 64)
+	if notRow != nil {
+		return err
+	}
+	token, _ := inputs.ParseToken(refusal.OffsetToken) // It is ours.
+	placed := *refusal
+	placed.Message = fmt.Sprintf("row %d: %s", row+token.Shift, rest)
+	return &placed
 }

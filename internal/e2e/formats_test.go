@@ -75,6 +75,11 @@ streams:
 		t.Errorf("day-first dates: %+v, %v", a, err)
 	}
 
+	file := WriteFile(t, "days.csv", "Orders\n\n\namount,day\n1,03/04/2026\n2,25/04/2026\n")
+	if out := Run(t, "send", "typed", file, "--url", g.URL); out.Code != 1 || !strings.Contains(out.Stderr, "row 6: DAY has the day before the month") {
+		t.Errorf("day-first dates in a file: %+v", out)
+	}
+
 	wantRefusal(t, g.Post("typed", "amount;day\n7;2026-03-04\n1.234;2026-03-05\n", "Content-Type", "text/csv"), 1, 3, "number_format")
 	g.Settle("typed")
 	if err := os.WriteFile(g.ConfigFile, []byte(streams+"    csv: {decimal: comma}\n"), 0o600); err != nil {
