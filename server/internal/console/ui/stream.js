@@ -119,9 +119,9 @@ export class StreamPage {
     if (!this.#producer) return null;
     const { name, found, error } = this.#producer;
     if (!found?.last_sequence) return el("p", {}, error ?? `${name} has stored no batch that the stream remembers.`);
-    return figures([
-      ["Last sequence", count(found.last_sequence)], ["Committed sequence", count(found.committed_sequence)],
-      ["Offset token", found.offset_token || "–"], ["Committed token", found.committed_offset_token || "–"],
+    return table(`Producer ${name}`, ["Batch", "#Sequence", "Offset token"], [
+      ["Last stored", count(found.last_sequence), el("code", {}, found.offset_token || "–")],
+      ["Committed", count(found.committed_sequence), el("code", {}, found.committed_offset_token || "–")],
     ]);
   }
 }
