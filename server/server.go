@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/channels"
 	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/models"
 	"github.com/sluice/sluice/internal/shardlog/disk"
 	"github.com/sluice/sluice/internal/warehouse"
 	"github.com/sluice/sluice/server/internal/api"
@@ -58,8 +59,9 @@ type Server struct {
 	gateway   *ingest.Gateway
 	node      *cluster.Node // nil unless the log is in Kafka
 	// front is what the ways in call: the gateway, or the cluster through this node.
-	front api.Gateway
-	api   *api.API
+	front  api.Gateway
+	api    *api.API
+	models *models.Poller
 	// closers release the parts, and run last to first.
 	closers []func() error
 }
@@ -72,7 +74,7 @@ func New(ctx context.Context, cfg *Config, o Options) (*Server, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Server{options: o}
 	s.settings = s.resolve(cfg)
-	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startGateway, s.startAPI} {
+	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startGateway, s.startModels, s.startAPI} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.close())
 		}
@@ -185,7 +187,13 @@ func (s *Server) startAPI(context.Context) error {
 		return err
 	}
 	s.onClose(metrics.Close)
-	s.api = api.New(s.front, api.Options{Authority: s.authority, Limits: s.settings.Limits, Metrics: metrics, Console: console.Handler(), Logger: s.options.Logger})
+	if err := metrics.ObserveModels(s.modelsReport); err != nil {
+		return err
+	}
+	s.api = api.New(s.front, api.Options{
+		Authority: s.authority, Limits: s.settings.Limits, Logger: s.options.Logger,
+		Metrics: metrics, Models: s.modelsReport, Console: console.Handler(),
+	})
 	return nil
 }
 
@@ -210,6 +218,7 @@ func (s *Server) Reload(cfg *Config) error {
 		return err
 	}
 	s.authority.Reload(settings)
+	s.models.Watch(settings.Models)
 	return nil
 }
 

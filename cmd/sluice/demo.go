@@ -2,8 +2,12 @@ package main
 
 import (
 	"context"
+	"embed"
+	"io/fs"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -19,7 +23,32 @@ const (
 	demoRowsPerSecond    = 100
 	demoBatchesPerSecond = 4
 	demoQuery            = "SELECT currency_code, COUNT(*) AS payments, SUM(amount) AS total FROM payments GROUP BY 1 ORDER BY 2 DESC"
+	demoModelsQuery      = "SELECT * FROM currency_totals ORDER BY payments DESC"
+	demoModelsDir        = "demo-models"
 )
+
+// demoModels are those of examples/payments, which a test keeps the same.
+//
+//go:embed demomodels/*.sql
+var demoModels embed.FS
+
+// addDemo returns the settings, for a file in dir, that add the demo to cfg: its
+// stream, and its models unless cfg has its own or has other plans for the table.
+func addDemo(cfg *config.Config, dir string) (settings string, err error) {
+	stream, declared, served := cfg.Stream(demoStream)
+	if !served && len(cfg.Streams) > 0 {
+		settings = "streams: {" + demoStream + ": {}}\n"
+	}
+	if cfg.Models != "" || declared || stream.Table != "" {
+		return settings, nil
+	}
+	cfg.Models = filepath.Join(dir, demoModelsDir)
+	if !exists(cfg.Models) { // Edits to them last.
+		files, _ := fs.Sub(demoModels, "demomodels") // The name is valid.
+		err = os.CopyFS(cfg.Models, files)
+	}
+	return settings + "models: " + demoModelsDir + "\n", err
+}
 
 // createDemoTable gives the payments the types that a real table would have,
 // unless the user's configuration has its own plans for the stream.

@@ -49,7 +49,7 @@ the rows. A configuration's snowflake section is ignored.`,
 	}
 	d := &dev{files: addConfigFlag(cmd), options: addServerFlags(cmd)}
 	cmd.Flag("config").Usage = "configuration `FILE`; may be repeated (default " + defaultConfigFile + ", if there is one)"
-	cmd.Flags().BoolVar(&d.demo, "demo", false, "stream generated payments into the table PAYMENTS")
+	cmd.Flags().BoolVar(&d.demo, "demo", false, "stream generated payments into the table PAYMENTS, and model them")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		d.options.Logger, d.options.Dev = logger(cmd), true
 		return d.run(cmd.Context(), cmd.OutOrStdout())
@@ -82,15 +82,22 @@ func (d *dev) run(ctx context.Context, stdout io.Writer) (err error) {
 		return err
 	}
 
+	applier := newDevModels(d.options.Logger)
 	reload := func(ctx context.Context) {
 		reloadOn(ctx, hangups, gateway, d.options.Logger, func() (*server.Config, error) {
-			cfg, _, err := d.load(ctx)
+			cfg, own, err := d.load(ctx)
+			if err == nil {
+				applier.offer(ctx, own)
+			}
 			return cfg, err
 		})
 	}
-	return runGateway(ctx, gateway, reload, func(ctx context.Context) {
+	return runGateway(ctx, gateway, reload, applier.run, func(ctx context.Context) {
 		url := gateway.URL()
-		greet := func() { fmt.Fprint(stdout, d.greeting(url, own)) }
+		greet := func() {
+			applier.offer(ctx, own)
+			fmt.Fprint(stdout, d.greeting(url, own))
+		}
 		if d.demo {
 			runDemo(ctx, url, d.options.Logger, greet)
 		} else {
@@ -115,8 +122,12 @@ func (d *dev) load(ctx context.Context) (*server.Config, *config.Config, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, _, served := own.Stream(demoStream); d.demo && !served && len(own.Streams) > 0 {
-		if err := os.WriteFile(overlay, []byte(text+"streams: {"+demoStream+": {}}\n"), 0o600); err != nil {
+	if d.demo {
+		settings, err := addDemo(own, filepath.Dir(overlay))
+		if err == nil {
+			err = os.WriteFile(overlay, []byte(text+settings), 0o600)
+		}
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -177,6 +188,9 @@ func (d *dev) greeting(url string, cfg *config.Config) string {
 	}
 	if d.demo {
 		text += fmt.Sprintf("Generated payments are streaming in, %d a second. Watch them add up:\n\n", demoRowsPerSecond) + sql(demoQuery)
+	}
+	if d.demo && filepath.Base(cfg.Models) == demoModelsDir {
+		text += "Dynamic Tables, defined in " + cfg.Models + ", roll them up once a minute:\n\n" + sql(demoModelsQuery)
 	}
 	return text + "Ctrl-C stops it.\n"
 }

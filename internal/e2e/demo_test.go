@@ -14,7 +14,7 @@ func TestTheDemosLinesWorkAsPasted(t *testing.T) {
 	p := StartProcess(t, "", filepath.Join(t.TempDir(), "it's my $data"), Binary(t), "dev", "--demo")
 	p.Await("Ctrl-C")
 	lines := pasteLine.FindAllString(p.Output(), -1)
-	wants := []string{`"accepted": ?1,`, "hello, Snowflake", `(?m)^[A-Z]{3} +[1-9]`}
+	wants := []string{`"accepted": ?1,`, "hello, Snowflake", `(?m)^[A-Z]{3} +[1-9]`, `(?s)CAPTURED.*\n[A-Z]{3} +[1-9]`}
 	if len(lines) != len(wants) {
 		t.Fatalf("found the lines %q", lines)
 	}

@@ -119,8 +119,7 @@ func (a account) compareColumns(ctx context.Context, db *warehouse.DB, p *Projec
 // trialQuery returns a query with the columns that m will have. Upstream models
 // that the account does not yet have in their new form are written out in place.
 func (a account) trialQuery(m *Model) (query string, ok bool) {
-	columns, ok := m.declaredColumns()
-	if !ok || m.query == nil {
+	if _, ok = m.declaredColumns(); !ok || m.query == nil {
 		return "", false
 	}
 	query = m.rewrite(func(r read) string {
@@ -136,19 +135,25 @@ func (a account) trialQuery(m *Model) (query string, ok bool) {
 		}
 		return nameSQL(r.name)
 	})
+	return m.withColumnList(query), ok
+}
+
+// withColumnList gives query the names and types of the header's column list, if there is one.
+func (d *definition) withColumnList(query string) string {
+	columns, _ := d.declaredColumns()
 	if len(columns) == 0 {
-		return query, ok
+		return query
 	}
 	var names, items []string
 	for _, c := range columns {
-		name := snowsql.QuoteIdent(c.Name)
+		name := snowsql.FormatIdent(c.Name)
 		item := name
 		if c.Type != nil {
 			item = fmt.Sprintf("CAST(%s AS %s) AS %[1]s", name, snowsql.Format(c.Type))
 		}
 		names, items = append(names, name), append(items, item)
 	}
-	return fmt.Sprintf("SELECT %s FROM (%s) AS model (%s)", strings.Join(items, ", "), query, strings.Join(names, ", ")), ok
+	return fmt.Sprintf("SELECT %s FROM (\n%s\n) AS model (%s)", strings.Join(items, ", "), query, strings.Join(names, ", "))
 }
 
 // settled reports whether the account has m with the columns it is to have.

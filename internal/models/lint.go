@@ -51,6 +51,16 @@ func (f Finding) String() string {
 // can be waived: a consumer, for one, may be defined outside the folder.
 func (f Finding) Fatal() bool { return f.Severity == Error && f.Rule != ruleNoConsumer }
 
+func fatal(findings []Finding) error {
+	var errs []error
+	for _, f := range findings {
+		if f.Fatal() {
+			errs = append(errs, errors.New(f.String()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 var waiver = regexp.MustCompile(`(?m)--[ \t]*lint:[ \t]*allow[ \t]+([a-z, -]+)`)
 
 func allowedRules(file string) map[string]bool {

@@ -2,7 +2,6 @@ package models
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,14 +52,8 @@ func (p *Plan) Count(action Action) (n int) {
 // Plan compares the project with the account. It changes nothing and runs no
 // query. The models in rebuild are replaced whether or not they need it.
 func (p *Project) Plan(ctx context.Context, db *warehouse.DB, rebuild []*Model) (*Plan, error) {
-	var fatal []error
-	for _, f := range p.Lint() {
-		if f.Fatal() {
-			fatal = append(fatal, errors.New(f.String()))
-		}
-	}
-	if len(fatal) > 0 {
-		return nil, errors.Join(fatal...)
+	if err := fatal(p.Lint()); err != nil {
+		return nil, err
 	}
 	a, err := show(ctx, db, p.schemas())
 	if err == nil {

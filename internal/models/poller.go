@@ -2,7 +2,6 @@ package models
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -75,8 +74,8 @@ func (p *Poller) poll(ctx context.Context) *Observation {
 		return &Observation{project: new(Project)}
 	}
 	project, err := Load(dir, p.account)
-	if err == nil && len(project.faults) > 0 { // A broken file must not make its table vanish from view.
-		err = errors.New(project.faults[0].String())
+	if err == nil {
+		err = project.Unreadable()
 	}
 	if err != nil {
 		return &Observation{project: p.Latest().project, at: time.Now(), err: err}

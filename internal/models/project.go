@@ -47,7 +47,7 @@ func Load(dir string, account config.Snowflake) (*Project, error) {
 	if dir == "" {
 		return nil, errors.New("the configuration names no models: add `models: DIR`, a folder of .sql files")
 	}
-	p := &Project{byName: map[schema.Name]*Model{}}
+	p := newProject()
 	// The separator follows a folder that is itself a link, and refuses a file.
 	err := filepath.WalkDir(dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -72,6 +72,8 @@ func Load(dir string, account config.Snowflake) (*Project, error) {
 	p.link()
 	return p, nil
 }
+
+func newProject() *Project { return &Project{byName: map[schema.Name]*Model{}} }
 
 func (p *Project) add(file, text string, account config.Snowflake) {
 	fault := func(line int, message, remedy string) {
@@ -127,6 +129,10 @@ func cycleFinding(m *Model, r read, cycle []*Model) Finding {
 		"a cycle: " + strings.Join(append(names, names[0]), " reads "), "have one of them read a base table instead"}
 }
 
+// Unreadable reports what keeps the files from forming a graph of models.
+// Without it, a command would quietly pass over a broken file.
+func (p *Project) Unreadable() error { return fatal(p.faults) }
+
 // ancestors returns the models that m reads at any distance.
 func (m *Model) ancestors() []*Model {
 	found := slices.Clone(m.upstream)
@@ -165,6 +171,18 @@ func (p *Project) Select(names []string) ([]*Model, error) {
 	return slices.DeleteFunc(slices.Clone(p.Models), func(m *Model) bool { return len(names) > 0 && !chosen[m] }), nil
 }
 
+// BaseTables returns the tables that the models read and do not define.
+func (p *Project) BaseTables() (tables []schema.Name) {
+	for _, m := range p.Models {
+		for _, r := range m.reads {
+			if p.byName[r.name] == nil && !slices.Contains(tables, r.name) {
+				tables = append(tables, r.name)
+			}
+		}
+	}
+	return tables
+}
+
 // schemas returns each schema that holds a model, as a name with no object.
 func (p *Project) schemas() []schema.Name {
 	var all []schema.Name
@@ -200,3 +218,6 @@ func (p *Project) LocalSetup() []string {
 	slices.Sort(statements)
 	return slices.Compact(statements)
 }
+
+// FileStem returns a table's name in a form that suits a file, or a dbt model.
+func FileStem(name string) string { return strings.ToLower(config.DefaultTable(name)) }

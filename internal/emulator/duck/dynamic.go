@@ -153,19 +153,7 @@ func resolveMode(asked string, stmt *snowsql.Create, plan *translate.Plan) (mode
 // in full: it has a frozen region, or its query implies a unique key.
 func hasRowIdentity(o *catalog.Object) bool {
 	create, err := translate.Definition(o)
-	if err != nil || create.FrozenWhere != nil {
-		return err == nil
-	}
-	block, ok := create.Query.Body.(*snowsql.Select)
-	if !ok || len(block.GroupBy) > 0 || block.GroupByAll {
-		return ok
-	}
-	test, ok := block.Qualify.(*snowsql.Binary)
-	if !ok || test.Op != "=" || snowsql.Format(test.Right) != "1" {
-		return false
-	}
-	call, ok := test.Left.(*snowsql.Call)
-	return ok && call.Name == "ROW_NUMBER"
+	return err == nil && (create.FrozenWhere != nil || create.Query.HasDerivedKey())
 }
 
 // defineDynamic gives o the definition in stmt, whose properties it already has, and puts it in the catalog.

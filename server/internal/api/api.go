@@ -9,6 +9,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"log"
 	"log/slog"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/sluice/sluice/internal/auth"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/models"
 )
 
 const (
@@ -42,6 +44,8 @@ type Options struct {
 	Metrics http.Handler
 	// Console answers /ui/, for admins. Without it there is no such route.
 	Console http.Handler
+	// Models gives the freshness of the Dynamic Tables. Nil means that there are none.
+	Models func(context.Context) models.Report
 	// Authority guards every route. Nil asks nobody for a credential.
 	Authority *auth.Authority
 	// Logger defaults to slog.Default.
@@ -53,6 +57,7 @@ type API struct {
 	gateway    Gateway
 	console    http.Handler
 	authority  *auth.Authority
+	models     func(context.Context) models.Report
 	logger     *slog.Logger
 	batchBytes int
 	budget     *budget
@@ -70,6 +75,7 @@ func New(gateway Gateway, o Options) *API {
 	a := &API{
 		gateway:    gateway,
 		authority:  cmp.Or(o.Authority, auth.None()),
+		models:     o.Models,
 		logger:     cmp.Or(o.Logger, slog.Default()),
 		batchBytes: int(cmp.Or(o.Limits.BatchBytes, config.Default().Limits.BatchBytes)),
 		rpcErrors:  connect.NewErrorWriter(),

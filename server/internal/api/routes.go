@@ -49,6 +49,7 @@ func (a *API) routes(metrics http.Handler) []route {
 		{method: get, path: admin + "/dead-letters/groups", permission: auth.Admin, handle: a.groupLetters},
 		{method: post, path: admin + "/dead-letters/replay", permission: auth.Admin, handle: a.settleLetters(Gateway.Replay)},
 		{method: post, path: admin + "/dead-letters/purge", permission: auth.Admin, handle: a.settleLetters(Gateway.Purge)},
+		{method: get, path: "/v1/admin/models", permission: auth.Admin, handle: a.getModels},
 
 		{path: sluicev1connect.IngestServiceAppendProcedure, permission: auth.Write, handle: a.divert(rpc.ingest), watched: true},
 		{path: sluicev1connect.IngestServiceStreamProcedure, permission: auth.Write, handle: a.divert(rpc.ingest), watched: true},

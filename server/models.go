@@ -1,0 +1,40 @@
+package server
+
+import (
+	"context"
+	"sync"
+
+	"github.com/sluice/sluice/internal/models"
+	"github.com/sluice/sluice/internal/warehouse"
+)
+
+// startModels watches the freshness of the configured models. It has sessions
+// of its own, so that a slow SHOW never holds up a stream's schema change.
+func (s *Server) startModels(ctx context.Context) error {
+	db, err := warehouse.Open(s.settings.Snowflake)
+	if err != nil {
+		return err
+	}
+	s.models = models.NewPoller(db, s.settings.Snowflake, s.options.Logger)
+	s.models.Watch(s.settings.Models)
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var polling sync.WaitGroup
+	polling.Go(func() { s.models.Run(ctx) })
+	s.onClose(always(func() {
+		stop()
+		polling.Wait()
+		_ = db.Close() // Logging out may fail in an outage, and loses nothing.
+	}))
+	return nil
+}
+
+// modelsReport joins the last poll with the streams as they are now.
+func (s *Server) modelsReport(ctx context.Context) models.Report {
+	var streams []models.StreamReport
+	for _, stream := range s.front.Streams(ctx) {
+		streams = append(streams, models.StreamReport{
+			Name: stream.Name, Table: stream.Table, OldestPendingSeconds: stream.OldestPendingSeconds, AcceptedBytes: stream.AcceptedBytes,
+		})
+	}
+	return s.models.Latest().Report(streams, models.DefaultCreditsPerGB)
+}
