@@ -67,6 +67,7 @@ counts from when each batch was due, so a stall counts against all that it held 
 	cmd.MarkFlagsMutuallyExclusive("file", "shape")
 	cmd.MarkFlagsMutuallyExclusive("raw", "grpc")
 	cmd.MarkFlagsMutuallyExclusive("duration", "batches")
+	cmd.AddCommand(newBenchSuiteCommand(), newBenchBareCommand())
 
 	cmd.RunE = func(cmd *cobra.Command, streams []string) (err error) {
 		load.URL, load.Streams, load.Token = gateway.url, streams, os.Getenv(tokenVariable)

@@ -57,6 +57,7 @@ Acknowledged rows are safe in DIR either way.`,
 			reloadOn(ctx, hangups, gateway, options.Logger, func() (*server.Config, error) { return server.Load(paths...) })
 		})
 	}
+	addProfileFlag(cmd)
 	return cmd
 }
 

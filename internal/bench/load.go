@@ -78,7 +78,9 @@ func (r *Result) add(other Result) {
 	if r.latency == nil {
 		r.latency = newHistogram()
 	}
-	r.latency.Merge(other.latency)
+	if other.latency != nil {
+		r.latency.Merge(other.latency)
+	}
 }
 
 // A sender is one connection's way of sending. It tells its run of each answer.

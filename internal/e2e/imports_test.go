@@ -21,9 +21,10 @@ var rooms = []string{
 	"server/internal/telemetry",
 	"server/internal/ingest",
 	"channels",
+	"internal/bench",
 	"internal/preflight", "internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
-	"internal/bench", "internal/sample",
+	"internal/sample",
 	"internal/inputs", "internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",
 	"client", "proto",
 }
