@@ -108,9 +108,11 @@ func (r *retryPolicy) next(now time.Time, err error, progressed bool) (delay tim
 		r.failingSince, r.backoff, r.tokenRefused = now, minBackoff, false
 	}
 	ok, asked := retryable(err)
-	if unauthenticated(err) && r.renewsToken && !r.tokenRefused {
-		ok, r.tokenRefused = true, true // It may just have expired.
+	refused := unauthenticated(err)
+	if refused && r.renewsToken && !r.tokenRefused {
+		ok = true // It may just have expired.
 	}
+	r.tokenRefused = refused // Only two in a row are final: a long outage outlasts many tokens.
 	if !ok {
 		return 0, err
 	}

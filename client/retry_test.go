@@ -153,6 +153,16 @@ func TestRefusedTokenIsRenewedOnce(t *testing.T) {
 	})
 }
 
+func TestTokensMayExpireAgainAndAgainDuringAnOutage(t *testing.T) {
+	policy := retryPolicy{renewsToken: true}
+	expired, full := &Error{Code: "unauthenticated"}, &Error{Code: "buffer_full", Retryable: true}
+	for i, err := range []error{expired, full, expired, full, expired} {
+		if _, final := policy.next(time.Now(), err, false); final != nil {
+			t.Fatalf("gave up at refusal %d: %v", i+1, final)
+		}
+	}
+}
+
 func TestAnswerOutOfTurnIsNotTakenForAnAcknowledgement(t *testing.T) {
 	scripted(t, Options{}, func(t *testing.T, s *script) {
 		p, c := s.open(ProducerOptions{})
