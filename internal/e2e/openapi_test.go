@@ -167,7 +167,7 @@ streams:
 	c.call(200, "POST "+admin+"/pause", "")
 	c.call(503, rows, `{"id":3}`)
 	c.call(200, "POST "+admin+"/resume", `{"intake": true, "delivery": true}`)
-	for _, path := range []string{"/metrics", "/v1/streams", "/v1/streams/t", "/v1/streams/t/producers/p", admin + "/dead-letters?column=ID", admin + "/dead-letters/groups"} {
+	for _, path := range []string{"/metrics", "/v1/admin/models", "/v1/streams", "/v1/streams/t", "/v1/streams/t/producers/p", admin + "/dead-letters?column=ID", admin + "/dead-letters/groups"} {
 		c.call(200, "GET "+path, "")
 	}
 	c.call(200, "POST "+admin+"/dead-letters/replay", `{"column": "ID"}`)

@@ -29,7 +29,10 @@ func TestOpenAPIDescribesExactlyTheHTTPRoutes(t *testing.T) {
 		auth.Monitor: "monitor", auth.Mint: "mint", auth.Admin: "admin",
 	}
 	unserved := maps.Clone(described)
-	for _, rt := range New(nil, Options{}).routes(http.NotFoundHandler()) {
+	for _, rt := range New(nil, Options{Console: http.NotFoundHandler()}).routes(http.NotFoundHandler()) {
+		if strings.HasPrefix(rt.path, "/ui/") { // Pages for people.
+			continue
+		}
 		name := rt.method + " " + rt.path
 		if delete(unserved, name); rt.method != "" && described[name] != names[rt.permission] {
 			t.Errorf("openapi.json must describe %s, with the x-permission %q", name, names[rt.permission])
