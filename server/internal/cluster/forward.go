@@ -25,16 +25,23 @@ func elsewhere(err error) *ingest.Route {
 	return nil
 }
 
+func hasCode(err error, code string) bool {
+	e, ok := errors.AsType[*ingest.Error](err)
+	return ok && e.Code == code
+}
+
 // persist repeats attempt while it finds no owner. After an unknown outcome it
 // does so only if the call is repeatable.
 func (n *Node) persist(ctx context.Context, patience time.Duration, repeatable bool, attempt func() error) error {
 	for deadline, pause := time.Now().Add(patience), retryPause; ; pause = min(pause+retryPause/2, 5*retryPause) {
 		err := attempt()
 		lost := errors.Is(err, errUnsent) || errors.Is(err, errUnanswered)
-		if !lost && elsewhere(err) == nil {
+		// With Kafka in reach, a log that has failed was fenced, and is being opened again.
+		fenced := hasCode(err, "log_failed") && n.group.trouble() == nil
+		if !lost && !fenced && elsewhere(err) == nil {
 			return err
 		}
-		if (repeatable || !errors.Is(err, errUnanswered)) && time.Now().Before(deadline) && sleep(ctx, pause) {
+		if (repeatable || !fenced && !errors.Is(err, errUnanswered)) && time.Now().Before(deadline) && sleep(ctx, pause) {
 			continue
 		}
 		switch {
@@ -74,8 +81,7 @@ func (n *Node) toOwner(ctx context.Context, repeatable bool, here func() error, 
 		if owner == nil {
 			return err
 		}
-		err = there(owner)
-		if e, ok := errors.AsType[*ingest.Error](err); ok && e.Code == "unknown_stream" {
+		if err = there(owner); hasCode(err, "unknown_stream") {
 			return unavailable("settings_differ", "the node that runs stream %s does not have it in its settings; give every node the same", r.Stream)
 		}
 		return err

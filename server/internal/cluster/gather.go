@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -139,11 +138,7 @@ func (n *Node) ResolveChannel(ctx context.Context, stream, channel string, how i
 			resolved = *replies[i].Resolved
 			return nil
 		}
-		i := slices.IndexFunc(replies, func(r reply) bool {
-			e, ok := errors.AsType[*ingest.Error](r.err)
-			return !ok || e.Code != "unknown_channel"
-		})
-		if i >= 0 {
+		if i := slices.IndexFunc(replies, func(r reply) bool { return !hasCode(r.err, "unknown_channel") }); i >= 0 {
 			return replies[i].err
 		}
 		return err

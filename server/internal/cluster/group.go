@@ -53,11 +53,11 @@ type group struct {
 	retiring chan struct{}
 	retire   func()
 
-	mu           sync.Mutex
-	id           string
-	generation   int32
-	failure      error
-	failingSince time.Time
+	mu         sync.Mutex
+	id         string
+	generation int32
+	failure    error
+	heard      time.Time // when Kafka last answered
 }
 
 func newGroup(o Options, changed func([]member)) (*group, error) {
@@ -137,11 +137,8 @@ func (g *group) note(err error) {
 		g.id = ""
 	}
 	began := err != nil && !routine(err) && g.failure == nil
-	if g.failure = err; routine(err) {
-		g.failure = nil
-	}
-	if began {
-		g.failingSince = time.Now()
+	if g.failure = err; err == nil || routine(err) {
+		g.failure, g.heard = nil, time.Now()
 	}
 	g.mu.Unlock()
 	if began {
@@ -156,7 +153,7 @@ func (g *group) note(err error) {
 func (g *group) trouble() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.failure != nil && time.Since(g.failingSince) > troublePatience {
+	if g.failure != nil && time.Since(g.heard) > troublePatience {
 		return fmt.Errorf("reach Kafka: %w", g.failure)
 	}
 	return nil
