@@ -195,11 +195,15 @@ func (d *driver) send(ctx context.Context) error {
 
 	call, cancel := context.WithTimeout(ctx, d.client.opts.RequestTimeout)
 	defer cancel()
-	started := time.Now()
+	started, traced := time.Now(), func(error) {}
+	if trace := d.ch.source.Trace; trace != nil {
+		traced = trace(f.first, f.last)
+	}
 	next, err := d.client.api.Append(call, d.group.pipe, d.ch.name, d.m.at, snowpipe.Rows{
 		Body: *body.buffer, PlainBytes: f.plainBytes,
 		StartToken: d.m.token(f.first), EndToken: d.m.token(f.last), RequestID: f.requestID,
 	})
+	traced(err)
 	if ctx.Err() == nil {
 		d.m.appended(started, time.Now(), f, next, failureOf(err))
 	}

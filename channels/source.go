@@ -47,6 +47,10 @@ type Source struct {
 	// called before every open. With it, a commit made by an earlier owner
 	// leads to a reopen instead of a halt.
 	Fence func(ctx context.Context) error
+	// Trace is optional. It is called as the rows from first to last are sent,
+	// and what it returns is called with the outcome. Nil means received, not
+	// committed.
+	Trace func(first, last Position) (done func(error))
 }
 
 // A Mark is all that a channel must remember across restarts. The zero Mark is

@@ -56,6 +56,7 @@ type Server struct {
 	listener  net.Listener
 	tls       *tls.Config // nil for plain text
 	authority *auth.Authority
+	metrics   *telemetry.Metrics
 	gateway   *ingest.Gateway
 	node      *cluster.Node // nil unless the log is in Kafka
 	// front is what the ways in call: the gateway, or the cluster through this node.
@@ -74,7 +75,7 @@ func New(ctx context.Context, cfg *Config, o Options) (*Server, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Server{options: o}
 	s.settings = s.resolve(cfg)
-	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startGateway, s.startModels, s.startAPI} {
+	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startTelemetry, s.startGateway, s.startModels, s.startAPI} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.close())
 		}
@@ -123,6 +124,13 @@ func (s *Server) listen(ctx context.Context) (err error) {
 	return nil
 }
 
+func (s *Server) startTelemetry(ctx context.Context) (err error) {
+	if s.metrics, err = telemetry.New(ctx, s.options.Logger); err == nil {
+		s.onClose(always(s.metrics.Close))
+	}
+	return err
+}
+
 func (s *Server) startGateway(ctx context.Context) error {
 	logger := s.options.Logger
 	db, err := warehouse.Open(s.settings.Snowflake)
@@ -138,7 +146,7 @@ func (s *Server) startGateway(ctx context.Context) error {
 	}
 	s.onClose(always(client.Close))
 
-	parts := ingest.Options{Config: s.settings, Warehouse: ingest.SQL(db), Channels: client, Logger: logger}
+	parts := ingest.Options{Config: s.settings, Warehouse: ingest.SQL(db), Channels: client, Logger: logger, Observer: s.metrics.Observer()}
 	if s.settings.Buffer.Kafka != nil {
 		return s.startNode(ctx, parts)
 	}
@@ -182,17 +190,13 @@ func newChannels(settings *config.Config, logger *slog.Logger) (*channels.Client
 }
 
 func (s *Server) startAPI(context.Context) error {
-	metrics, err := telemetry.New(s.front.Streams)
-	if err != nil {
-		return err
-	}
-	s.onClose(metrics.Close)
-	if err := metrics.ObserveModels(s.modelsReport); err != nil {
+	// Each node reports the shards that it holds, so that the nodes' figures add up.
+	if err := errors.Join(s.metrics.ObserveStreams(s.gateway), s.metrics.ObserveModels(s.modelsReport)); err != nil {
 		return err
 	}
 	s.api = api.New(s.front, api.Options{
 		Authority: s.authority, Limits: s.settings.Limits, Logger: s.options.Logger,
-		Metrics: metrics, Models: s.modelsReport, Console: console.Handler(),
+		Metrics: s.metrics, Refused: s.metrics.Refused, Models: s.modelsReport, Console: console.Handler(),
 	})
 	return nil
 }
@@ -258,5 +262,6 @@ func (s *Server) drain(ctx context.Context, server *http.Server) {
 	for _, stream := range s.gateway.Streams(ctx) {
 		pending += stream.Rows.Pending
 	}
+	s.metrics.Flush(ctx) // While there are streams to report on.
 	s.options.Logger.Info("drained", "pending_rows", pending)
 }

@@ -30,6 +30,7 @@ Acknowledged rows are safe in DIR either way.`,
 		Args: cobra.NoArgs,
 	}
 	files, options := addConfigFlag(cmd), addServerFlags(cmd)
+	profiler := addProfilerFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		paths, err := files.paths()
 		if err != nil {
@@ -42,6 +43,9 @@ Acknowledged rows are safe in DIR either way.`,
 		ctx, cancel := context.WithCancel(cmd.Context())
 		defer cancel()
 		go limitMemory(ctx)
+		if err := profiler.start(ctx, cmd.OutOrStdout()); err != nil {
+			return err
+		}
 
 		cfg, err := server.Load(paths...)
 		if err != nil {

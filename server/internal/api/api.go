@@ -46,6 +46,8 @@ type Options struct {
 	Console http.Handler
 	// Models gives the freshness of the Dynamic Tables. Nil means that there are none.
 	Models func(context.Context) models.Report
+	// Refused, if set, is told the code of each refusal.
+	Refused func(code string)
 	// Authority guards every route. Nil asks nobody for a credential.
 	Authority *auth.Authority
 	// Logger defaults to slog.Default.
@@ -56,6 +58,7 @@ type Options struct {
 type API struct {
 	gateway    Gateway
 	console    http.Handler
+	refused    func(code string)
 	authority  *auth.Authority
 	models     func(context.Context) models.Report
 	logger     *slog.Logger
@@ -84,7 +87,7 @@ func New(gateway Gateway, o Options) *API {
 	a.budget = newBudget(cmp.Or(o.MemoryBytes, defaultMemoryBytes), a.messageBytes())
 	a.watchdog = &watchdog{contended: a.budget.contended}
 	a.unpacker = newUnpacker(a.messageBytes())
-	a.console = o.Console
+	a.console, a.refused = o.Console, o.Refused
 	a.mux = a.newMux(a.routes(o.Metrics))
 	return a
 }

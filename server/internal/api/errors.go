@@ -87,6 +87,14 @@ var rpcCodeOfStatus = map[int]connect.Code{
 // refusalOf decides what the caller is told about err. An error that nobody
 // wrote for callers is logged and not shown.
 func (a *API) refusalOf(err error) *refusal {
+	e := a.classify(err)
+	if a.refused != nil {
+		a.refused(e.Code)
+	}
+	return e
+}
+
+func (a *API) classify(err error) *refusal {
 	if e, ok := errors.AsType[*refusal](err); ok {
 		return e
 	}

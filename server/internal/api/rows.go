@@ -94,6 +94,8 @@ func (a *API) batchOfRequest(r *http.Request) (ingest.Batch, error) {
 		Producer:    header(r, "Sluice-Producer"),
 		Key:         header(r, "Idempotency-Key"),
 		OffsetToken: header(r, "Sluice-Offset-Token"),
+		TraceParent: header(r, "Traceparent"),
+		TraceState:  header(r, "Tracestate"),
 	}
 	settings, err := a.gateway.Settings(batch.Stream)
 	if err != nil {

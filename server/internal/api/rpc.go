@@ -106,6 +106,7 @@ func (a *API) admit(in *inbox, stream, producer string, f *sluicev1.Format) (bat
 	if err != nil {
 		return batch, err
 	}
+	batch.TraceParent, batch.TraceState = header(in.request, "Traceparent"), header(in.request, "Tracestate")
 	batch.Headers = pickHeaders(in.request, settings.Headers)
 	batch.Format, err = formatOfProto(f)
 	return batch, err

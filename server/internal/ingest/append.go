@@ -76,10 +76,14 @@ type submission struct {
 	err    error
 	// barrier is the record that must be durable before the answer is given.
 	barrier offset
+
+	started time.Time
+	trace   *batchTrace // nil unless the sender's trace is recorded
 }
 
 // run ends with the batch queued in the log, or with the reason it is not.
 func (sub *submission) run(ctx context.Context) {
+	sub.started, sub.trace = time.Now(), sub.shard.startTrace(&sub.batch)
 	sub.sum = xxh3.Hash(sub.batch.Data)
 	if sub.keyed() {
 		sub.key = xxh3.HashString128(sub.batch.Key).Bytes()
@@ -133,7 +137,9 @@ func (sub *submission) attempt(ctx context.Context) error {
 	var f *frame
 	unfit := errAgain
 	if !known && refusal == nil {
+		done := sub.trace.step("sluice.validate")
 		f, unfit = s.finish(ctx, &task{batch: &sub.batch, dedupes: dedupes})
+		done()
 		defer f.release()
 	}
 	sub.previous.awaitQueued()
@@ -252,6 +258,7 @@ func (sub *submission) store(f *frame) error {
 		return err
 	}
 	sub.barrier = at
+	s.noteTraced(sub.trace, h)
 	sub.result = Result{Counts: h.counts, Errors: f.errors, shard: s, offset: at}
 	return nil
 }
@@ -332,8 +339,10 @@ func (s *shard) place(h *batchHead, ordered bool) {
 }
 
 // answer returns the outcome once it is durable.
-func (sub *submission) answer(ctx context.Context) (Result, error) {
+func (sub *submission) answer(ctx context.Context) (result Result, err error) {
+	defer func() { sub.observe(result, err) }()
 	if sub.barrier != 0 {
+		defer sub.trace.step("sluice.sync")()
 		if err := sub.shard.sync(ctx, sub.barrier); err != nil {
 			return Result{}, err
 		}

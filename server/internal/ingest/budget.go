@@ -62,6 +62,9 @@ func (st *stream) full() bool {
 	return total >= limit
 }
 
+// MaxDisk returns the budget of all the logs together.
+func (g *Gateway) MaxDisk() int64 { return int64(g.config().Buffer.MaxDisk) }
+
 func errFull(stream string) *Error {
 	return refuse(Exhausted, "buffer_full", "stream %s has filled its share of the gateway's disk with rows that Snowflake has yet to commit; "+
 		"send the batch again later. The stream's status says what holds delivery up", stream)

@@ -40,6 +40,7 @@ type Options struct {
 	Warehouse Warehouse
 	Channels  *channels.Client
 	Logger    *slog.Logger
+	Observer  Observer
 	// Cluster is nil for a single node.
 	Cluster Cluster
 }
@@ -50,6 +51,7 @@ type Gateway struct {
 	warehouse Warehouse
 	client    *channels.Client
 	logger    *slog.Logger
+	observer  Observer
 	finishers *puddle.Pool[*finisher]
 	cluster   Cluster
 
@@ -74,7 +76,7 @@ type Gateway struct {
 // need Snowflake. ctx bounds the recovery alone.
 func New(ctx context.Context, o Options) (*Gateway, error) {
 	g := &Gateway{
-		store: o.Store, cluster: o.Cluster, warehouse: o.Warehouse, client: o.Channels, logger: cmp.Or(o.Logger, slog.Default()),
+		observer: o.Observer, store: o.Store, cluster: o.Cluster, warehouse: o.Warehouse, client: o.Channels, logger: cmp.Or(o.Logger, slog.Default()),
 		creating: newTurn(), widening: newTurn(), streams: map[string]*stream{},
 	}
 	g.settings.Store(o.Config)
@@ -402,6 +404,9 @@ func (g *Gateway) Drain(ctx context.Context) {
 	}
 	wg.Wait()
 }
+
+// Closed reports whether Close has been called.
+func (g *Gateway) Closed() bool { return g.ctx.Err() != nil }
 
 // Close stops every stream and waits for it. Calls in progress fail.
 func (g *Gateway) Close() {

@@ -29,6 +29,7 @@ const (
 type keeper struct {
 	shard *shard
 	head  batchHead
+	woke  time.Time // zero during recovery
 
 	saved  savepoint
 	passed int64 // bytes of the log that the cursor has passed since
@@ -50,6 +51,7 @@ func (k *keeper) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
+		k.woke = time.Now()
 		if err := k.follow(ctx); err != nil {
 			return err
 		}
@@ -85,6 +87,7 @@ func (k *keeper) follow(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.state.Cursor != from {
+		s.forgetTraced()
 		s.broadcast()
 	}
 	for _, l := range s.lanes {
@@ -116,6 +119,10 @@ func (k *keeper) pass(_ shardlog.Reader, rec shardlog.Record) (bool, error) {
 		if sess := s.sessions[h.producer]; sess != nil {
 			sess.changed.raise()
 		}
+	}
+	// The batches that recovery passes over were committed in an earlier life.
+	if committed := s.stream.gateway.observer.Committed; batch && committed != nil && !k.woke.IsZero() {
+		committed(max(0, k.woke.Sub(time.UnixMicro(int64(h.id)))))
 	}
 	s.oldest, s.state.Cursor = 0, rec.Offset+1
 	k.passed += int64(len(rec.Head) + rec.BodyBytes)

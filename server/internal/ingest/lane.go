@@ -67,6 +67,9 @@ func (s *shard) startLane(index int, log shardlog.Log, ready func(context.Contex
 	if g.cluster != nil {
 		source.Fence = s.log.Fence
 	}
+	if g.observer.Tracer != nil && index != letterLane {
+		source.Trace = l.traceAppend
+	}
 	var err error
 	if l.channel, err = g.client.NewChannel(pipe, l.name, source, s.state.track(index).Mark); err != nil {
 		return nil, err

@@ -48,6 +48,7 @@ type shard struct {
 	letters  letterBox
 	assigner *channels.Assigner
 	sessions map[string]*Session
+	traced   []tracedRows
 	// changed is closed and replaced when the cursor, a mark or the meta moves.
 	changed chan struct{}
 	// waiters counts those who wait for a commit, and want it hurried.

@@ -15,7 +15,8 @@ import (
 // alteredAlarm is how long a change to the table from outside stays an alarm.
 const alteredAlarm = 24 * time.Hour
 
-var statesByGravity = []string{StateActive, StatePaused, StateWidening, StateFull, StateBlocked, StateHalted, StateFailed}
+// States lists the states of a stream, from best to worst.
+var States = []string{StateActive, StatePaused, StateWidening, StateFull, StateBlocked, StateHalted, StateFailed}
 
 // Producer returns what a stream remembers of a producer.
 func (g *Gateway) Producer(ctx context.Context, stream, producer string) (status ProducerStatus, err error) {
@@ -137,7 +138,7 @@ func logRemedy(err error) string {
 
 // worsen sets the state, unless it is already as bad.
 func (s *StreamStatus) worsen(state, cause, remedy string) {
-	if slices.Index(statesByGravity, state) > slices.Index(statesByGravity, s.State) {
+	if slices.Index(States, state) > slices.Index(States, s.State) {
 		s.State, s.Cause, s.Remedy = state, cause, remedy
 	}
 }
@@ -209,6 +210,7 @@ func (l *lane) status() ChannelStatus {
 	c := ChannelStatus{
 		Name: l.name, Shard: l.shard.index, DeadLetters: l.index == letterLane,
 		State: string(now.State), Cause: now.Cause, Remedy: now.Remedy, Committed: rows.Committed, Pending: rows.Pending,
+		SentBytes: now.BytesSent, Throttled: now.Throttled, Errors: now.Errors,
 	}
 	switch {
 	case now.State == channels.Halted:

@@ -27,7 +27,9 @@ type Batch struct {
 	After *uint64
 	// Principal names the credential that sent the batch; empty without auth.
 	Principal string
-	Format    format.Spec
+	// TraceParent and TraceState are the W3C headers of the sender's trace.
+	TraceParent, TraceState string
+	Format                  format.Spec
 	// Headers holds the request headers that StreamSettings.Headers names.
 	Headers map[string]string
 	// Data is the uncompressed body. It is not used once the call has returned,
@@ -158,6 +160,11 @@ type ChannelStatus struct {
 	Pending     uint64 `json:"pending"`
 	// Doubtful counts the pending rows of a halted channel that may be in the table.
 	Doubtful uint64 `json:"doubtful"`
+	// Since the channel was started: the uncompressed bytes that Snowflake took,
+	// resent ones included, and the calls that it throttled or that failed.
+	SentBytes int64 `json:"sent_bytes"`
+	Throttled int64 `json:"throttled"`
+	Errors    int64 `json:"errors"`
 }
 
 // Hold names the sides of a stream to pause or resume.

@@ -1,0 +1,137 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/sluice/sluice/channels"
+	"github.com/sluice/sluice/server/internal/ingest"
+)
+
+var channelStates = []channels.State{
+	channels.Idle, channels.Opening, channels.Settling, channels.Sending, channels.Recovering, channels.Paused, channels.Blocked, channels.Halted,
+}
+
+// A figure is one metric of a stream.
+type figure struct {
+	name, unit, description string
+	counter                 bool
+	// label, if not empty, names what tells the figure's values apart.
+	label  string
+	values func(s *ingest.StreamStatus) map[string]float64
+}
+
+func only[N int | int64 | uint64 | float64](n N) map[string]float64 {
+	return map[string]float64{"": float64(n)}
+}
+
+func overChannels(s *ingest.StreamStatus, of func(ingest.ChannelStatus) int64) (sum float64) {
+	for _, c := range s.Channels {
+		sum += float64(of(c))
+	}
+	return sum
+}
+
+// The rows are gauges, since a replay moves them from one outcome to another.
+var figures = []figure{
+	{name: "sluice.rows.received", description: "Rows taken: the sum of all outcomes.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.Rows.Received) }},
+	{name: "sluice.rows", label: "outcome", description: "Rows by what has become of them.", values: outcomes},
+	{name: "sluice.accepted", unit: "By", counter: true, description: "Rows made for Snowflake, before compression.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.AcceptedBytes) }},
+	{name: "sluice.sent", unit: "By", counter: true, description: "What Snowflake has taken, before compression, resends included.",
+		values: func(s *ingest.StreamStatus) map[string]float64 {
+			return only(overChannels(s, func(c ingest.ChannelStatus) int64 { return c.SentBytes }))
+		}},
+	{name: "sluice.backlog", unit: "By", description: "What the stream's logs hold.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.BufferBytes) }},
+	{name: "sluice.backlog.age", unit: "s", description: "The age of the oldest uncommitted batch.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.OldestPendingSeconds) }},
+	{name: "sluice.stream.state", label: "state", description: "1 for the state that the stream is in.", values: states},
+	{name: "sluice.stream.alarms", description: "The alarms in the stream's status.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(len(s.Alarms)) }},
+	{name: "sluice.channels", label: "state", description: "Channels by state.", values: channelsByState},
+	{name: "sluice.producers", description: "Producers remembered.",
+		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.Producers) }},
+	{name: "sluice.snowflake.errors", label: "kind", counter: true, description: "Streaming calls that were throttled or failed.",
+		values: func(s *ingest.StreamStatus) map[string]float64 {
+			return map[string]float64{
+				"throttled": overChannels(s, func(c ingest.ChannelStatus) int64 { return c.Throttled }),
+				"failed":    overChannels(s, func(c ingest.ChannelStatus) int64 { return c.Errors }),
+			}
+		}},
+}
+
+func outcomes(s *ingest.StreamStatus) map[string]float64 {
+	r := s.Rows
+	return map[string]float64{
+		"committed": float64(r.Committed), "pending": float64(r.Pending), "dead_lettered": float64(r.DeadLettered), "filtered": float64(r.Filtered),
+		"deduplicated": float64(r.Deduplicated), "dropped": float64(r.Dropped), "refused_by_snowflake": float64(r.RefusedBySnowflake),
+	}
+}
+
+func states(s *ingest.StreamStatus) map[string]float64 {
+	values := map[string]float64{}
+	for _, state := range ingest.States {
+		values[state] = 0
+	}
+	values[s.State] = 1
+	return values
+}
+
+func channelsByState(s *ingest.StreamStatus) map[string]float64 {
+	values := map[string]float64{}
+	for _, state := range channelStates {
+		values[string(state)] = 0
+	}
+	for _, c := range s.Channels {
+		values[c.State]++
+	}
+	return values
+}
+
+// ObserveStreams reads the gateway's status at each collection.
+func (m *Metrics) ObserveStreams(gateway *ingest.Gateway) error {
+	meter := m.provider.Meter(scope)
+	limit, err := meter.Int64ObservableGauge("sluice.backlog.limit", metric.WithUnit("By"), metric.WithDescription("buffer.max_disk."))
+	instruments, observed := make([]metric.Float64Observable, len(figures)), []metric.Observable{limit}
+	for i, f := range figures {
+		var failed error
+		if unit, description := metric.WithUnit(f.unit), metric.WithDescription(f.description); f.counter {
+			instruments[i], failed = meter.Float64ObservableCounter(f.name, unit, description)
+		} else {
+			instruments[i], failed = meter.Float64ObservableGauge(f.name, unit, description)
+		}
+		observed, err = append(observed, instruments[i]), errors.Join(err, failed)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		// The streams of a gateway that has stopped would all show as failed.
+		if gateway.Closed() {
+			return nil
+		}
+		o.ObserveInt64(limit, gateway.MaxDisk())
+		for _, s := range gateway.Streams(ctx) {
+			for i, f := range figures {
+				f.observe(o, instruments[i], &s)
+			}
+		}
+		return nil
+	}, observed...)
+	return err
+}
+
+func (f figure) observe(o metric.Observer, instrument metric.Float64Observable, s *ingest.StreamStatus) {
+	for key, value := range f.values(s) {
+		labels := []attribute.KeyValue{attribute.String("stream", s.Name)}
+		if f.label != "" {
+			labels = append(labels, attribute.String(f.label, key))
+		}
+		o.ObserveFloat64(instrument, value, metric.WithAttributes(labels...))
+	}
+}
