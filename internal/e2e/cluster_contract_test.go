@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
@@ -253,7 +252,7 @@ func TestASingleNodeMovesIntoAClusterWithoutLossOrRepeats(t *testing.T) {
 	single.Kill()
 
 	f.brokers = startFakeKafka(t)
-	f.must(os.WriteFile(single.ConfigFile, []byte(f.settings()), 0o600))
+	f.reconfigure(single)
 	single.Start()
 	f.add()
 	for p := range 6 {

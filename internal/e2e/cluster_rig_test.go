@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -64,6 +65,11 @@ func (f *fleet) settings() string {
 func (f *fleet) add() *Gateway {
 	f.nodes = append(f.nodes, StartGateway(f, f.Account, f.settings()))
 	return f.nodes[len(f.nodes)-1]
+}
+
+// reconfigure rewrites a node's file.
+func (f *fleet) reconfigure(g *Gateway) {
+	f.must(os.WriteFile(g.ConfigFile, []byte(f.settings()), 0o600))
 }
 
 // next is a load balancer.
