@@ -73,6 +73,21 @@ func TestRealDBTAcceptsTheExport(t *testing.T) {
 	dbt(0, "source freshness", "PASS freshness")
 	dbt(0, "test", "PASS=8 ")
 
+	// dbt makes the very tables that apply would, and the batch model's first hours.
+	p.SQL("UPDATE payments SET _ingested_at = DATEADD(hour, -4 * id, _ingested_at)")
+	dbt(0, "run", "PASS=3 ")
+	p.expect(0, "plan", "No changes")
+	p.check("SELECT amount FROM mart.total", "1005.00")
+	p.check("SELECT hour_utc, events FROM payments_hourly_corrected", "2020-01-01T10:00:00,1", "2020-01-01T11:00:00,1")
+
+	// A later run is a transaction, which the emulator lacks, so only its query
+	// is run here. It takes the late row's hour, whole, and the one within the lookback.
+	p.SQL("INSERT INTO payments (id, amount, at, _ingested_at) VALUES (7, 1, '2020-01-01T12:00:00Z', '2021-01-01'), (8, 1, '2020-01-01T13:00:00Z', '2021-01-01')")
+	p.send("payments", []string{`{"id":9,"amount":2,"at":"2020-01-01T12:30:00Z"}`})
+	dbt(0, "compile --select payments_hourly_corrected")
+	p.check("SELECT hour_utc, events, total_amount FROM (\n"+filesIn(t, dir, "target/compiled/sluice/models/*.sql")["payments_hourly_corrected.sql"]+"\n)",
+		"2020-01-01T10:00:00,1,5.00", "2020-01-01T12:00:00,2,3.00")
+
 	// Rows that bypass the gateway break each rule, and the table falls silent.
 	p.SQL(`INSERT INTO payments (id, amount, status, code, at, _sluice_row) VALUES
 		(4, -1, 'lost', '123', '2019-01-01', 'twice'), (5, 1001, NULL, NULL, NULL, 'twice'), (6, NULL, NULL, NULL, NULL, NULL);

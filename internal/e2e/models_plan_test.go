@@ -122,6 +122,24 @@ func TestLagsChangeInAnOrderThatSnowflakeAccepts(t *testing.T) {
 		p.expect(0, "plan")
 		equal(t, "lag", p.shown("c", "target_lag"), lag)
 	}
+	p.define("a", aMinute, "SELECT id FROM raw")
+	p.expect(1, "apply", "b.sql:2", "would not compile", "NOTE")
+}
+
+func TestPollingNeedsNoWarehouse(t *testing.T) {
+	t.Parallel()
+	p := startProject(t, "snowflake: {warehouse: null}")
+	p.SQL("CREATE TABLE raw (id INT)")
+	p.define("t", "TARGET_LAG = '1 hour'", "SELECT id FROM raw")
+	p.expect(0, "apply")
+	p.expect(0, "plan", "No changes")
+	p.expect(0, "status", "OK", "Failures are not counted") // History does need one.
+	p.Signal(syscall.SIGHUP)
+	Eventually(t, "the gateway has polled the table", func() bool {
+		var report models.Report
+		p.Get("/v1/admin/models", &report)
+		return len(report.Tables) == 1 && report.Tables[0].Health == models.HealthOK
+	})
 }
 
 func TestStatusFollowsARowFromTheGatewayToTheLastTable(t *testing.T) {

@@ -13,6 +13,12 @@ import (
 	"github.com/sluice/sluice/internal/warehouse"
 )
 
+// Snowflake's error numbers.
+const (
+	codeNoWarehouse  = 606
+	codeObjectExists = 2002
+)
+
 // deployed is a dynamic table as SHOW reports it.
 type deployed struct {
 	definition *definition // nil if its text cannot be read
@@ -107,9 +113,11 @@ func (a account) compareColumns(ctx context.Context, db *warehouse.DB, p *Projec
 		}
 		t.columns = table.Columns
 		t.newColumns, err = db.ResultColumns(ctx, query)
-		if _, refused := errors.AsType[*warehouse.Error](err); refused {
+		switch refusal, refused := errors.AsType[*warehouse.Error](err); {
+		case refused && refusal.Number == codeNoWarehouse: // It says nothing of the query.
+		case refused:
 			t.uncompiled = err
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("compile %s: %w", m.Name, err)
 		}
 	}

@@ -10,8 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/warehouse"
 )
 
-const codeObjectExists = 2002
-
 // ErrUnconfirmed is Apply's refusal of a plan that replaces a table.
 var ErrUnconfirmed = errors.New("the plan replaces a table, which recomputes it and those that read it")
 

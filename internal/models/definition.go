@@ -215,10 +215,16 @@ func (d *definition) querySQL() string {
 // sameQuery disregards spacing, comments, case and how fully tables are named.
 func (d *definition) sameQuery(other *definition) bool {
 	canonical := func(sql string) string {
-		if statement, err := snowsql.Parse(sql); err == nil {
-			return snowsql.Format(statement)
+		statement, err := snowsql.Parse(sql)
+		if err != nil {
+			return snowsql.Normalize(sql)
 		}
-		return snowsql.Normalize(sql)
+		for q, ok := statement.(*snowsql.Query); ok && len(q.With)+len(q.OrderBy) == 0 && q.Limit == nil && q.Offset == nil; {
+			if q, ok = q.Body.(*snowsql.Query); ok { // It stood in parentheses, as dbt writes it.
+				statement = q
+			}
+		}
+		return snowsql.Format(statement)
 	}
 	return canonical(d.querySQL()) == canonical(other.querySQL())
 }

@@ -107,8 +107,9 @@ func (p *Plan) add(m *Model, a account, current lag, rebuild bool) error {
 		return nil
 	}
 	newQuery := t.definition == nil || !m.sameQuery(t.definition)
-	if t.uncompiled != nil && newQuery {
-		return fmt.Errorf("%s:%d: the new query of %s does not compile: %w", m.File, m.body[0].Line, m.Name, t.uncompiled)
+	newUpstream := slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action != Alter && slices.Contains(m.ancestors(), c.model) })
+	if t.uncompiled != nil && (newQuery || newUpstream) && !rebuild {
+		return fmt.Errorf("%s:%d: %s would not compile after this change: %w", m.File, m.body[0].Line, m.Name, t.uncompiled)
 	}
 	settings := slices.Concat(lagDifference(m, current), settingDifferences(m, t))
 	redefine, replace := definitionDifferences(m, t, newQuery), p.conflicts(m, a, newQuery)

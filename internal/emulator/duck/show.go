@@ -40,24 +40,31 @@ func identity(c catalog.Column) string {
 	return either(c.Step == 0, "", fmt.Sprintf("IDENTITY START %d INCREMENT %d NOORDER", c.Start, c.Step))
 }
 
+// anyRelation is what SHOW OBJECTS lists: tables and views.
+const anyRelation snowsql.Kind = "OBJECT"
+
 func (s *statement) show(stmt *snowsql.Show) (*sqlapi.Result, error) {
 	if stmt.What == "GRANTS" {
 		return s.showGrants(stmt)
 	}
 	kind := snowsql.Kind(strings.TrimSuffix(stmt.What, "S"))
-	if _, known := properties[kind]; !known && stmt.What != "COLUMNS" {
+	if _, known := properties[kind]; !known && stmt.What != "COLUMNS" && kind != anyRelation {
 		return nil, sqlerr.NotEmulated("SHOW %s", stmt.What)
 	}
 	if stmt.What == "COLUMNS" {
 		return s.showColumns(stmt)
 	}
 	container, err := s.showContainer(stmt, catalog.Depth(kind))
-	if err != nil {
+	if err != nil && sqlerr.From(err).Code == sqlerr.ContainerNotFound {
+		return nil, sqlerr.NothingToShow.Compilef("Object does not exist, or operation cannot be performed.")
+	} else if err != nil {
 		return nil, err
 	}
 	objects := s.View.Visible(kind, container)
-	if kind == snowsql.KindTable {
-		objects = slices.DeleteFunc(s.View.Visible("", container), func(o *catalog.Object) bool { return !o.HasRows() })
+	if kind == snowsql.KindTable || kind == anyRelation {
+		objects = slices.DeleteFunc(s.View.Visible("", container), func(o *catalog.Object) bool {
+			return !o.HasRows() && (kind != anyRelation || o.Kind != snowsql.KindView)
+		})
 	}
 	objects = slices.DeleteFunc(objects, func(o *catalog.Object) bool { return !shown(stmt, o.Path.Name()) })
 	if stmt.Limit != nil {
@@ -98,6 +105,7 @@ func (s *statement) list(kind snowsql.Kind, objects []*catalog.Object) (*sqlapi.
 	const inSchema = "created_on:time, name, database_name, schema_name, "
 	r := newReport(cmp.Or(map[snowsql.Kind]string{
 		snowsql.KindSchema: "created_on:time, name, database_name, owner, comment",
+		anyRelation:        inSchema + "comment, kind, owner, is_dynamic, is_iceberg",
 		snowsql.KindView:   inSchema + "owner, comment, text",
 		snowsql.KindPipe:   inSchema + "definition, owner, comment, kind",
 		snowsql.KindTable: inSchema + "kind, comment, cluster_by, rows:number, bytes:number, owner, change_tracking, " +
@@ -120,6 +128,8 @@ func (s *statement) list(kind snowsql.Kind, objects []*catalog.Object) (*sqlapi.
 func (s *statement) details(kind snowsql.Kind, o *catalog.Object) ([]any, error) {
 	comment := o.Properties["COMMENT"]
 	switch kind {
+	case anyRelation:
+		return []any{comment, either(o.HasRows(), "TABLE", "VIEW"), o.Owner, either(o.Kind == snowsql.KindDynamicTable, "Y", "N"), "N"}, nil
 	case snowsql.KindView:
 		return []any{o.Owner, comment, o.Source}, nil
 	case snowsql.KindPipe:

@@ -29,6 +29,7 @@ var (
 	Exists            = Code{2002, "42710"}
 	NotFound          = Code{2003, "42S02"}
 	ContainerNotFound = Code{2003, "02000"}
+	NothingToShow     = Code{2043, "02000"}
 	ValuesExpression  = Code{2014, "22000"}
 	ColumnCount       = Code{2020, "21S01"}
 	TypeMismatch      = Code{2023, "22000"}
