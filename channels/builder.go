@@ -6,9 +6,11 @@ import (
 	"hash/crc32"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/sluice/sluice/internal/snowpipe"
 )
 
-// frameBytes is how many plain bytes are compressed together.
+// frameBytes is the most plain bytes that are compressed together.
 const frameBytes = 1 << 20
 
 type readFunc = func(ctx context.Context, after Position, yield func(Chunk) bool) error
@@ -112,7 +114,7 @@ func (b *builder) compress() {
 
 func (b *builder) encode(lines []byte) {
 	b.grow(len(lines))
-	b.body = b.encoder.EncodeAll(lines, b.body)
+	b.body = snowpipe.Compress(b.encoder, b.body, lines)
 }
 
 // grow takes a large body straight to its full size, since append's own steps

@@ -16,7 +16,7 @@ type Chunk struct {
 	Rows int
 	// Data is one JSON object a line, each line ending in \n.
 	Data []byte
-	// Zstd says that Data is those lines as one zstd frame, to be sent as is.
+	// Zstd says that Data is those lines as one or more zstd frames, to be sent as is.
 	Zstd bool
 	// Size is the length of the lines before compression. It is needed only
 	// with Zstd.

@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/sluice/sluice/internal/snowpipe"
 )
 
 const (
@@ -54,7 +56,7 @@ func (f *frame) release() {
 func (f *frame) add(kind, rows int, data []byte, z *zstd.Encoder) {
 	start := len(f.body)
 	if z != nil {
-		f.body = z.EncodeAll(data, f.body)
+		f.body = snowpipe.Compress(z, f.body, data)
 	} else {
 		f.body = append(f.body, data...)
 	}
