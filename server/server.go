@@ -150,7 +150,9 @@ func (s *Server) startGateway(ctx context.Context) error {
 	if s.settings.Buffer.Kafka != nil {
 		return s.startNode(ctx, parts)
 	}
-	store, err := disk.Open(s.options.DataDir, disk.Options{Owner: s.settings.Snowflake.Account, Logger: logger})
+	store, err := disk.Open(s.options.DataDir, disk.Options{
+		Owner: s.settings.Snowflake.Account, BudgetBytes: int64(s.settings.Buffer.MaxDisk), Logger: logger,
+	})
 	if err != nil {
 		return err
 	}

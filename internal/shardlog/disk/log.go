@@ -14,10 +14,11 @@ import (
 // diskLog implements shardlog.Log. Locks are taken in the order upkeep,
 // writing, mu.
 type diskLog struct {
-	store *Store
-	name  shardlog.Name
-	dir   string
-	id    uint64
+	store  *Store
+	name   shardlog.Name
+	dir    string
+	id     uint64
+	idText string
 
 	durable atomic.Uint64 // changes under mu
 	size    atomic.Int64
@@ -51,6 +52,7 @@ func newLog(s *Store, name shardlog.Name, ls listing, end tail, checkpoint *chec
 		name:       name,
 		dir:        ls.dir,
 		id:         ls.log,
+		idText:     formatID(ls.log),
 		failed:     make(chan struct{}),
 		wake:       make(chan struct{}, 1),
 		stopped:    make(chan struct{}),
@@ -75,7 +77,7 @@ func newLog(s *Store, name shardlog.Name, ls listing, end tail, checkpoint *chec
 
 func formatID(id uint64) string { return fmt.Sprintf("%016X", id) }
 
-func (l *diskLog) ID() string               { return formatID(l.id) }
+func (l *diskLog) ID() string               { return l.idText }
 func (l *diskLog) Durable() shardlog.Offset { return shardlog.Offset(l.durable.Load()) }
 func (l *diskLog) Size() int64              { return l.size.Load() }
 func (l *diskLog) Failed() <-chan struct{}  { return l.failed }

@@ -31,8 +31,12 @@ type Options struct {
 	// first owner and refuses any other. Case does not matter.
 	Owner string
 	// SegmentBytes is the size at which a segment ends at the latest; 0 means
-	// 32 MiB. Short logs use smaller segments, so it need not follow a budget.
+	// 32 MiB. Short logs use smaller segments.
 	SegmentBytes int64
+	// BudgetBytes is the space that the logs are meant to stay within. Under a
+	// large budget even a short log uses segments of some size, since each new
+	// file costs several syncs. Zero assumes a small one.
+	BudgetBytes int64
 	// Logger hears of whatever was healed; nil discards it.
 	Logger *slog.Logger
 	// Rand is the source of log ids and salts; nil means crypto/rand. Only

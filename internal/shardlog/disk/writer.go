@@ -8,6 +8,8 @@ import "github.com/sluice/sluice/internal/shardlog"
 const (
 	segmentsPerLog  = 8
 	minSegmentBytes = 64 << 10
+	// segmentsPerBudget leaves a thousand logs a small part of the budget to waste.
+	segmentsPerBudget = 8192
 )
 
 // writeLoop commits groups until the log is closed and drained, or fails.
@@ -55,7 +57,8 @@ func (l *diskLog) commit(g *group) {
 
 // writeGroup writes and syncs the group, in as many segments as it takes.
 func (l *diskLog) writeGroup(g *group) error {
-	limit := min(max(l.Size()/segmentsPerLog, minSegmentBytes), l.store.opts.SegmentBytes)
+	o := &l.store.opts
+	limit := min(max(l.Size()/segmentsPerLog, o.BudgetBytes/segmentsPerBudget, minSegmentBytes), o.SegmentBytes)
 	var written int64
 	for frames := g.frames; len(frames) > 0; {
 		seg, start := l.end()
