@@ -65,6 +65,7 @@ func permissionOf(rt route) auth.Permission {
 	}
 	return map[string]auth.Permission{
 		"/v1/streams/{stream}/rows":                  auth.Write,
+		"/v1/streams/{stream}/firehose":              auth.Write,
 		"/sluice.v1.IngestService/Append":            auth.Write,
 		"/sluice.v1.IngestService/Stream":            auth.Write,
 		"/v1/streams/{stream}/producers/{producer}":  auth.Track,

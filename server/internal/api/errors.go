@@ -25,11 +25,12 @@ var (
 
 // refusal is an error in the form that callers see, whatever their protocol.
 type refusal struct {
-	Code         string            `json:"code"`
-	Message      string            `json:"message"`
-	Retryable    bool              `json:"retryable"`
-	LastSequence *uint64           `json:"last_sequence,omitempty"`
-	Errors       []ingest.RowError `json:"errors,omitempty"`
+	Code            string            `json:"code"`
+	Message         string            `json:"message"`
+	Retryable       bool              `json:"retryable"`
+	LastSequence    *uint64           `json:"last_sequence,omitempty"`
+	Errors          []ingest.RowError `json:"errors,omitempty"`
+	*firehoseAnswer                   // on that route alone
 
 	status     int
 	retryAfter time.Duration

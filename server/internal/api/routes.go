@@ -21,6 +21,8 @@ type route struct {
 	watched bool
 	// signable marks a handler that verifies a webhook's signature.
 	signable bool
+	// firehose marks a route whose credential and refusals are in Firehose's form.
+	firehose bool
 }
 
 // routes is the one table of everything the port answers.
@@ -33,6 +35,7 @@ func (a *API) routes(metrics http.Handler) []route {
 	rpc := a.newRPCHandlers()
 	table := []route{
 		{method: post, path: stream + "/rows", permission: auth.Write, handle: a.postRows, watched: true, signable: true},
+		{method: post, path: stream + "/firehose", permission: auth.Write, handle: a.postFirehose, watched: true, firehose: true},
 		{method: get, path: "/v1/streams", permission: auth.Read, handle: a.listStreams},
 		{method: get, path: stream, permission: auth.Read, handle: a.getStream},
 		{method: get, path: stream + "/producers/{producer}", permission: auth.Track, handle: a.getProducer},
@@ -108,6 +111,9 @@ func (a *API) serve(rt route) http.HandlerFunc {
 		if !rt.watched && r.ContentLength != 0 {
 			setReadDeadline(w, stallTimeout)
 		}
+		if rt.firehose {
+			takeAccessKey(r)
+		}
 		caller, err := a.authority.Admit(r, auth.Access{
 			Permission: rt.permission,
 			Stream:     r.PathValue("stream"),
@@ -119,6 +125,8 @@ func (a *API) serve(rt route) http.HandlerFunc {
 		}
 		switch {
 		case err == nil:
+		case rt.firehose:
+			a.refuseFirehose(w, r, err)
 		case rt.method == "":
 			a.refuseRPC(w, r, err)
 		default:
