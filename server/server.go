@@ -24,6 +24,7 @@ import (
 	"github.com/sluice/sluice/server/internal/cluster"
 	"github.com/sluice/sluice/server/internal/console"
 	"github.com/sluice/sluice/server/internal/ingest"
+	"github.com/sluice/sluice/server/internal/kafkasource"
 	"github.com/sluice/sluice/server/internal/telemetry"
 )
 
@@ -60,9 +61,11 @@ type Server struct {
 	gateway   *ingest.Gateway
 	node      *cluster.Node // nil unless the log is in Kafka
 	// front is what the ways in call: the gateway, or the cluster through this node.
-	front  api.Gateway
-	api    *api.API
-	models *models.Poller
+	front   api.Gateway
+	api     *api.API
+	models  *models.Poller
+	sources *kafkasource.Sources
+	db      *warehouse.DB
 	// closers release the parts, and run last to first.
 	closers []func() error
 }
@@ -75,7 +78,9 @@ func New(ctx context.Context, cfg *Config, o Options) (*Server, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Server{options: o}
 	s.settings = s.resolve(cfg)
-	for _, step := range []func(context.Context) error{s.loadTLS, s.listen, s.startAuth, s.startTelemetry, s.startGateway, s.startModels, s.startAPI} {
+	for _, step := range []func(context.Context) error{
+		s.loadTLS, s.listen, s.startAuth, s.startTelemetry, s.startGateway, s.startSources, s.startModels, s.startAPI,
+	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.close())
 		}
@@ -137,6 +142,7 @@ func (s *Server) startGateway(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.db = db
 	// Logging out may fail in an outage, and loses nothing.
 	s.onClose(always(func() { _ = db.Close() }))
 
@@ -193,7 +199,7 @@ func newChannels(settings *config.Config, logger *slog.Logger) (*channels.Client
 
 func (s *Server) startAPI(context.Context) error {
 	// Each node reports the shards that it holds, so that the nodes' figures add up.
-	if err := errors.Join(s.metrics.ObserveStreams(s.gateway), s.metrics.ObserveModels(s.modelsReport)); err != nil {
+	if err := errors.Join(s.metrics.ObserveStreams(s.gateway, s.sources.Annotate), s.metrics.ObserveModels(s.modelsReport)); err != nil {
 		return err
 	}
 	s.api = api.New(s.front, api.Options{
@@ -220,7 +226,8 @@ func (s *Server) Reload(cfg *Config) error {
 	if err := checkReload(s.settings, settings); err != nil {
 		return err
 	}
-	if err := s.gateway.Reload(context.Background(), settings); err != nil {
+	ctx := context.Background()
+	if err := s.sources.Apply(ctx, settings.KafkaSources, func() error { return s.gateway.Reload(ctx, settings) }); err != nil {
 		return err
 	}
 	s.authority.Reload(settings)
@@ -246,6 +253,7 @@ func (s *Server) Run(ctx context.Context) error {
 
 func (s *Server) drain(ctx context.Context, server *http.Server) {
 	s.options.Logger.Info("draining")
+	s.sources.StopReading()
 	s.api.Drain()
 	if s.node != nil {
 		s.node.HandOver(ctx)

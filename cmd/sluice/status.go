@@ -29,6 +29,7 @@ type streamStatus struct {
 		RefusedBySnowflake                                            uint64 `json:"refused_by_snowflake"`
 	}
 	Channels []channelStatus
+	Kafka    []partitionStatus
 
 	raw json.RawMessage
 }
@@ -36,6 +37,11 @@ type streamStatus struct {
 type channelStatus struct {
 	Name, State, Cause, Remedy   string
 	Committed, Pending, Doubtful uint64
+}
+
+type partitionStatus struct {
+	Topic, State           string
+	Partition, Offset, Lag int64
 }
 
 func (s *streamStatus) needsPerson() bool {
@@ -180,6 +186,14 @@ func (v *statusView) printDetails(w io.Writer, s streamStatus) {
 		table := [][]any{{"CHANNEL", "STATE", "COMMITTED", "PENDING", "DOUBTFUL"}}
 		for _, c := range s.Channels {
 			table = append(table, []any{c.Name, c.State, c.Committed, c.Pending, c.Doubtful})
+		}
+		fmt.Fprintln(w)
+		printColumns(w, table)
+	}
+	if v.channels && len(s.Kafka) > 0 {
+		table := [][]any{{"TOPIC", "PARTITION", "STATE", "OFFSET", "LAG"}}
+		for _, p := range s.Kafka {
+			table = append(table, []any{p.Topic, p.Partition, p.State, p.Offset, p.Lag})
 		}
 		fmt.Fprintln(w)
 		printColumns(w, table)

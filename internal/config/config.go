@@ -25,6 +25,8 @@ type Config struct {
 	CORS      CORS      `yaml:"cors"`
 	// Streams is keyed by lower-case stream name, or by Wildcard.
 	Streams map[string]Stream `yaml:"streams"`
+	// KafkaSources is keyed by a name of the user's choice.
+	KafkaSources map[string]KafkaSource `yaml:"kafka_sources"`
 	// Models is the folder of Dynamic Table definitions.
 	Models string `yaml:"models" config:"path"`
 }

@@ -88,7 +88,7 @@ func checkHeader(c checker, name string) {
 	switch {
 	case !httpguts.ValidHeaderFieldName(name):
 		c.failf("holds %q, which is not the name of an HTTP header", name)
-	case slices.Contains([]string{"authorization", "proxy-authorization", "cookie"}, strings.ToLower(name)):
+	case slices.Contains([]string{"authorization", "x-amz-firehose-access-key", "proxy-authorization", "cookie"}, strings.ToLower(name)):
 		c.failf("would store the producer's credential: remove %s", name)
 	}
 }
@@ -164,6 +164,7 @@ func (c *Config) validate(at checker) {
 	if c.Snowflake.Account == "" {
 		names.Snowflake = Snowflake{Database: "DATABASE", Schema: "SCHEMA"}
 	}
+	c.checkSources(at)
 	firstUser := map[schema.Name]string{}
 	for _, name := range slices.Sorted(maps.Keys(c.Streams)) {
 		s, at := c.Streams[name], at.at("streams").at(name)

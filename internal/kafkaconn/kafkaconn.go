@@ -27,7 +27,7 @@ import (
 func Options(ctx context.Context, k config.KafkaConnection) ([]kgo.Opt, error) {
 	options := []kgo.Opt{kgo.SeedBrokers(k.Brokers...), kgo.ClientID("sluice"), kgo.DisableClientMetrics()}
 	if k.UsesTLS() {
-		settings, err := tlsConfig(k)
+		settings, err := TLS(k)
 		if err != nil {
 			return nil, err
 		}
@@ -43,7 +43,8 @@ func Options(ctx context.Context, k config.KafkaConnection) ([]kgo.Opt, error) {
 	return options[:len(options):len(options)], nil // Appending must copy.
 }
 
-func tlsConfig(k config.KafkaConnection) (*tls.Config, error) {
+// TLS returns the TLS settings that the files of k give.
+func TLS(k config.KafkaConnection) (*tls.Config, error) {
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if k.CAFile != "" {
 		text, err := os.ReadFile(k.CAFile)

@@ -348,6 +348,16 @@ func (g *Gateway) Settings(stream string) (StreamSettings, error) {
 	return StreamSettings{Headers: s.Headers, IdempotencyHeader: s.IdempotencyHeader}, nil
 }
 
+// Table returns the table that a stream writes to.
+func (g *Gateway) Table(stream string) (schema.Name, error) {
+	cfg := g.config()
+	s, _, ok := cfg.Stream(stream)
+	if !ok {
+		return schema.Name{}, errUnknownStream(stream)
+	}
+	return cfg.TableOf(stream, s)
+}
+
 // Reload puts a new configuration in force, or changes nothing and says why.
 func (g *Gateway) Reload(ctx context.Context, cfg *config.Config) error {
 	if err := g.creating.take(ctx); err != nil {

@@ -136,6 +136,28 @@ type StreamStatus struct {
 	// AcceptedBytes totals the uncompressed lines made for Snowflake.
 	AcceptedBytes uint64 `json:"accepted_bytes"`
 	Producers     int    `json:"producers"`
+	// Kafka lists the partitions that feed the stream. Their source fills it in.
+	Kafka []PartitionStatus `json:"kafka,omitempty"`
+}
+
+// PartitionStatus is one Kafka partition that feeds a stream. An offset that is
+// not known is -1.
+type PartitionStatus struct {
+	Source    string `json:"source"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Producer  string `json:"producer"`
+	State     string `json:"state"` // starting, reading or paused
+	Cause     string `json:"cause"`
+	Remedy    string `json:"remedy"`
+	// Offset follows the last durable record, and CommittedOffset the last that
+	// Snowflake has. Lag is what lies between Offset and EndOffset.
+	Offset          int64 `json:"offset"`
+	CommittedOffset int64 `json:"committed_offset"`
+	EndOffset       int64 `json:"end_offset"`
+	Lag             int64 `json:"lag"`
+	// Lost counts the offsets that Kafka deleted before they were read.
+	Lost int64 `json:"lost"`
 }
 
 // ColumnStatus is one column of a stream's table.

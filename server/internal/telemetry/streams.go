@@ -56,6 +56,7 @@ var figures = []figure{
 	{name: "sluice.channels", label: "state", description: "Channels by state.", values: channelsByState},
 	{name: "sluice.producers", description: "Producers remembered.",
 		values: func(s *ingest.StreamStatus) map[string]float64 { return only(s.Producers) }},
+	{name: "sluice.kafka.lag", label: "topic", description: "Offsets of a source's topic that are not yet durable here.", values: lagByTopic},
 	{name: "sluice.snowflake.errors", label: "kind", counter: true, description: "Streaming calls that were throttled or failed.",
 		values: func(s *ingest.StreamStatus) map[string]float64 {
 			return map[string]float64{
@@ -71,6 +72,14 @@ func outcomes(s *ingest.StreamStatus) map[string]float64 {
 		"committed": float64(r.Committed), "pending": float64(r.Pending), "dead_lettered": float64(r.DeadLettered), "filtered": float64(r.Filtered),
 		"deduplicated": float64(r.Deduplicated), "dropped": float64(r.Dropped), "refused_by_snowflake": float64(r.RefusedBySnowflake),
 	}
+}
+
+func lagByTopic(s *ingest.StreamStatus) map[string]float64 {
+	values := map[string]float64{}
+	for _, p := range s.Kafka {
+		values[p.Topic] += float64(max(p.Lag, 0))
+	}
+	return values
 }
 
 func states(s *ingest.StreamStatus) map[string]float64 {
@@ -93,8 +102,9 @@ func channelsByState(s *ingest.StreamStatus) map[string]float64 {
 	return values
 }
 
-// ObserveStreams reads the gateway's status at each collection.
-func (m *Metrics) ObserveStreams(gateway *ingest.Gateway) error {
+// ObserveStreams reads the gateway's status at each collection. annotate
+// adds what the Kafka sources know.
+func (m *Metrics) ObserveStreams(gateway *ingest.Gateway, annotate func(*ingest.StreamStatus)) error {
 	meter := m.provider.Meter(scope)
 	limit, err := meter.Int64ObservableGauge("sluice.backlog.limit", metric.WithUnit("By"), metric.WithDescription("buffer.max_disk."))
 	instruments, observed := make([]metric.Float64Observable, len(figures)), []metric.Observable{limit}
@@ -117,6 +127,7 @@ func (m *Metrics) ObserveStreams(gateway *ingest.Gateway) error {
 		}
 		o.ObserveInt64(limit, gateway.MaxDisk())
 		for _, s := range gateway.Streams(ctx) {
+			annotate(&s)
 			for i, f := range figures {
 				f.observe(o, instruments[i], &s)
 			}
