@@ -1,0 +1,32 @@
+"""Decides what follows a call that ended."""
+
+import random
+
+from sluice._errors import SluiceError
+
+MIN_BACKOFF = 0.05
+MAX_BACKOFF = 3.0
+
+
+class RetryPolicy:
+    def __init__(self, retry_for: float | None, renews_token: bool) -> None:
+        self._retry_for, self._renews_token = retry_for, renews_token
+        self._failing_since: float | None = None
+        self._backoff = MIN_BACKOFF
+        self._token_refused = False
+
+    def delay(self, now: float, error: SluiceError, progressed: bool) -> float | None:
+        """Returns how long to wait before the next call, or None if error is final."""
+        if progressed or self._failing_since is None:
+            self._failing_since, self._backoff, self._token_refused = now, MIN_BACKOFF, False
+        if error.code == "unauthenticated" and self._renews_token and not self._token_refused:
+            self._token_refused = True  # It may just have expired.
+        elif not error.retryable:
+            return None
+        if self._retry_for is not None and now - self._failing_since >= self._retry_for:
+            error.message += f"; gave up after retrying for {self._retry_for:g} s"
+            return None
+        half = self._backoff / 2
+        self._backoff = min(2 * self._backoff, MAX_BACKOFF)
+        # The jitter keeps a fleet from coming back all at once.
+        return max(error.retry_after, half) + random.uniform(0, half)

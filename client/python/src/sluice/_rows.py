@@ -1,0 +1,92 @@
+"""Turns a row into one line of JSON without losing a digit. Errors never quote a value."""
+
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import uuid
+from collections.abc import Mapping
+from decimal import Decimal
+from json.encoder import encode_basestring
+from typing import Any, ClassVar, NoReturn, Protocol, TypeAlias
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Row: TypeAlias = Mapping[str, object] | _Dataclass | str | bytes
+"""A mapping, a dataclass instance, or one JSON object as text."""
+
+
+def encode_row(row: Row) -> bytes:
+    if isinstance(row, (str, bytes)):
+        text = _checked(row)
+    else:
+        text = _encode(row, "")
+        if text[0] != "{":
+            raise TypeError(f"a row must be a mapping, a dataclass or JSON text, not {type(row).__name__}")
+    # Half a surrogate pair stays an escape, for the gateway to refuse and keep.
+    return text.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def _checked(row: str | bytes) -> str:
+    """Checks raw JSON, because a broken row could run into its neighbours."""
+    try:
+        text = row if isinstance(row, str) else row.decode()
+        valid = isinstance(json.loads(text, parse_constant=_refuse), dict)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("a row given as text must be one valid JSON object; use send_batch for several")
+    return text.strip().replace("\n", " ").replace("\r", " ")
+
+
+def _refuse(_: str) -> NoReturn:
+    raise ValueError
+
+
+def _encode(value: object, field: str) -> str:
+    """The json module cannot write a Decimal as a number, so containers are walked here."""
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, float):
+        return float.__repr__(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+    if value is None:
+        return "null"
+    if isinstance(value, Decimal):
+        if not value.is_finite():
+            return '"NaN"' if value.is_nan() else f'"{value}"'
+        # An exponent would make it a double inside a VARIANT. No column holds a hundred digits.
+        return format(value, "f" if abs(value.adjusted()) < 100 else "e")
+    if isinstance(value, Mapping):
+        return "{" + ",".join([_member(k, v) for k, v in value.items()]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join([_encode(v, field) for v in value]) + "]"
+    return _encode(_simplify(value, field), field)
+
+
+def _member(name: object, value: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a field's name must be a str, not {type(name).__name__}")
+    return f"{encode_basestring(name)}:{_encode(value, name)}"
+
+
+def _simplify(value: object, field: str) -> object:
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return value.hex()
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    where = f"field {field!r}" if field else "the row"
+    raise TypeError(f"{where} is a {type(value).__name__}, which has no JSON form; convert it first")

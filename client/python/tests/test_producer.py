@@ -1,0 +1,115 @@
+"""What the conformance scenario cannot provoke from a real gateway, against a scripted one."""
+
+import asyncio
+import dataclasses
+import queue
+import unittest
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import grpc
+
+import sluice
+from sluice.v1 import ingest_pb2 as pb
+
+
+class ScriptedGateway(unittest.TestCase):
+    """Answers each batch with the next of answers, and waits while there is none."""
+
+    def setUp(self) -> None:
+        self.answers: queue.Queue[int] = queue.Queue()
+        self.batches: list[bytes] = []
+        handler: grpc.RpcMethodHandler[pb.StreamRequest, pb.StreamResponse]
+        handler = grpc.stream_stream_rpc_method_handler(
+            self.stream, pb.StreamRequest.FromString, pb.StreamResponse.SerializeToString
+        )
+        service = grpc.method_handlers_generic_handler("sluice.v1.IngestService", {"Stream": handler})
+        self.server = grpc.server(ThreadPoolExecutor(), [service])
+        self.url = f"http://127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
+        self.server.start()
+        self.client = sluice.Client(self.url)
+        self.addCleanup(self.server.stop, None)
+        self.addCleanup(self.answers.put, 0)
+        self.addCleanup(self.client.close)
+
+    def stream(self, requests: Iterator[pb.StreamRequest], _: object) -> Iterator[pb.StreamResponse]:
+        yield pb.StreamResponse(opened=pb.Opened(generation=1, window=pb.Window(batches=1, batch_bytes=200)))
+        for request in requests:
+            for batch in request.batches:
+                self.batches.append(batch.data)
+                yield pb.StreamResponse(results=[pb.Result(sequence=self.answers.get())])
+
+    def test_values_keep_their_digits(self) -> None:
+        @dataclasses.dataclass
+        class Payment:
+            values: tuple[object, ...]
+
+        self.answers.put(1)
+        with self.client.open("s") as producer:
+            numbers = 10**37 + 1, Decimal("1E+3"), Decimal("-0.10"), 0.1, float("-inf"), Decimal("NaN")
+            producer.send(Payment((*numbers, True, None, uuid.UUID(int=1), "\ud800")))
+        want = (
+            '{"values":[10000000000000000000000000000000000001,1000,-0.10,0.1,"-Infinity","NaN",true,null,'
+            '"00000000-0000-0000-0000-000000000001","\\ud800"]}\n'
+        )
+        self.assertEqual(self.batches, [want.encode()])
+
+    def test_a_row_that_cannot_be_sent_is_not_taken(self) -> None:
+        with self.client.open("s") as producer:
+            with self.assertRaisesRegex(TypeError, "field 'card' is a set"):
+                producer.send({"card": {"4242"}})
+            with self.assertRaisesRegex(sluice.SluiceError, "batch_too_large"):
+                producer.send({"note": "x" * 200})
+            with self.assertRaisesRegex(ValueError, "offset token"):
+                producer.send({}, "é" * 513)
+        self.assertEqual(self.batches, [])
+
+    def test_a_send_that_times_out_takes_no_row(self) -> None:
+        with self.client.open("s", sluice.ProducerOptions(buffer_bytes=1)) as producer:
+            producer.send({"n": 1})
+            with self.assertRaises(TimeoutError):
+                producer.send({"n": 2}, timeout=0.01)
+            self.answers.put(1)
+        self.assertEqual(self.batches, [b'{"n":1}\n'])
+
+    def test_a_cancelled_send_takes_no_row_and_the_loop_runs_meanwhile(self) -> None:
+        async def scenario() -> None:
+            options = sluice.ProducerOptions(buffer_bytes=1)
+            async with sluice.AsyncClient(self.url) as client, await client.open("s", options) as producer:
+                await producer.send({"n": 1})
+                with self.assertRaises(asyncio.TimeoutError):
+                    await asyncio.wait_for(producer.send({"n": 2}), 0.01)
+                self.answers.put(1)
+
+        asyncio.run(scenario())
+        self.assertEqual(self.batches, [b'{"n":1}\n'])
+
+    def test_an_answer_out_of_turn_is_no_acknowledgement(self) -> None:
+        self.answers.put(2)
+        producer = self.client.open("s")
+        producer.send({})
+        with self.assertRaisesRegex(sluice.SluiceError, "out of turn"):
+            producer.close()
+        self.assertEqual(producer.status.sequence, 0)
+
+    def test_a_failing_callback_fails_the_close(self) -> None:
+        self.answers.put(1)
+        producer = self.client.open("s", sluice.ProducerOptions(on_result=lambda _: 1 / 0))
+        producer.send({})
+        with self.assertRaises(sluice.SluiceError) as caught:
+            producer.close()
+        self.assertIsInstance(caught.exception.__cause__, ZeroDivisionError)
+
+    def test_retries_end_after_retry_for(self) -> None:
+        def token() -> str:
+            raise OSError
+
+        delays: list[float] = []
+        options = sluice.ProducerOptions(retry_for=0.3, on_retry=lambda _, delay: delays.append(delay))
+        with sluice.Client(self.url, token=token) as client, self.assertRaisesRegex(Exception, "gave up"):
+            client.open("s", options)
+        self.assertTrue(delays)
+        for i, delay in enumerate(delays):
+            self.assertTrue(0.025 * 2**i <= delay <= 0.05 * 2**i, delays)
