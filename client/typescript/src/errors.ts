@@ -1,0 +1,83 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import { ErrorDetailSchema } from "./gen/sluice/v1/ingest_pb.js";
+
+/** Why a row was refused. `row` counts from 1 within its batch. */
+export interface RowError {
+  readonly row: number;
+  readonly column: string;
+  readonly code: string;
+  readonly message: string;
+}
+
+/** A refusal by the gateway, or a failure to get its answer. */
+export class SluiceError extends Error {
+  override name = "SluiceError";
+  /** A stable name for the reason, such as "sequence_conflict". */
+  readonly code: string;
+  readonly retryable: boolean;
+  /** How long the gateway asked to be left alone. */
+  retryAfterMs = 0;
+  /** Of the first unanswered batch, if there was one: the batch refused, if any was. */
+  sequence = 0;
+  offsetToken = "";
+  /** The first rows at fault, if a batch was refused for its rows. */
+  rows: readonly RowError[] = [];
+
+  constructor(code: string, message: string, retryable = false, cause?: unknown) {
+    super(`${message} (${code})`, cause === undefined ? {} : { cause });
+    this.code = code;
+    this.retryable = retryable;
+  }
+}
+
+/** Another process has opened this name. Opening it again would fence that process in turn. */
+export class FencedError extends SluiceError {
+  override name = "FencedError";
+}
+
+/**
+ * The gateway has lost this producer's history. Rows up to `committedOffsetToken` are in Snowflake;
+ * later ones may or may not be.
+ */
+export class LogChangedError extends SluiceError {
+  override name = "LogChangedError";
+}
+
+/** The producer or its client has been closed. */
+export class ClosedError extends SluiceError {
+  override name = "ClosedError";
+
+  constructor() {
+    super("closed", "the producer or its client is closed");
+  }
+}
+
+// What a proxy, or a server that is no gateway, can answer and no retry will mend. InvalidArgument is
+// absent because Connect also uses it for an answer that was cut short.
+const finalCodes = new Map([
+  [Code.Unauthenticated, "unauthenticated"],
+  [Code.PermissionDenied, "forbidden"],
+  [Code.NotFound, "protocol"],
+  [Code.FailedPrecondition, "protocol"],
+  [Code.Unimplemented, "protocol"],
+]);
+
+export function rowErrors(errors: readonly RowError[]): RowError[] {
+  return errors.map(({ row, column, code, message }) => ({ row, column, code, message }));
+}
+
+/** Returns the gateway's reason for ending a call, or else the transport's. */
+export function explain(failure: unknown): SluiceError {
+  if (failure instanceof SluiceError) return failure;
+  const cause = ConnectError.from(failure);
+  const [detail] = cause.findDetails(ErrorDetailSchema);
+  if (!detail) {
+    const code = finalCodes.get(cause.code);
+    return new SluiceError(code ?? "unreachable", `no answer from the gateway: ${cause.rawMessage}`, !code, cause);
+  }
+  const Kind = detail.code === "fenced" ? FencedError : detail.code === "producer_forgotten" ? LogChangedError : SluiceError;
+  const error = new Kind(detail.code, cause.rawMessage, detail.retryable);
+  error.retryAfterMs = detail.retryDelayMs;
+  error.rows = rowErrors(detail.errors);
+  return error;
+}

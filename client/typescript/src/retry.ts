@@ -1,0 +1,38 @@
+import type { SluiceError } from "./errors.js";
+
+const minBackoffMs = 50;
+const maxBackoffMs = 3000;
+
+/** Decides what follows a call that ended. */
+export class RetryPolicy {
+  readonly #retryForMs: number;
+  readonly #renewsToken: boolean;
+  #failingSince: number | undefined;
+  #backoffMs = minBackoffMs;
+  #tokenRefused = false;
+
+  constructor(retryForMs: number, renewsToken: boolean) {
+    this.#retryForMs = retryForMs;
+    this.#renewsToken = renewsToken;
+  }
+
+  /** Returns how long to wait before the next call, or undefined if error is final. */
+  delayMs(now: number, error: SluiceError, progressed: boolean): number | undefined {
+    if (progressed || this.#failingSince === undefined) {
+      [this.#failingSince, this.#backoffMs, this.#tokenRefused] = [now, minBackoffMs, false];
+    }
+    if (error.code === "unauthenticated" && this.#renewsToken && !this.#tokenRefused) {
+      this.#tokenRefused = true; // It may just have expired.
+    } else if (!error.retryable) {
+      return undefined;
+    }
+    if (now - this.#failingSince >= this.#retryForMs) {
+      error.message += `; gave up after retrying for ${this.#retryForMs} ms`;
+      return undefined;
+    }
+    const half = this.#backoffMs / 2;
+    this.#backoffMs = Math.min(2 * this.#backoffMs, maxBackoffMs);
+    // The jitter keeps a fleet from coming back all at once.
+    return Math.max(error.retryAfterMs, half) + Math.random() * half;
+  }
+}

@@ -1,0 +1,89 @@
+// What the conformance scenario cannot provoke from a real gateway, against a scripted one.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http2";
+import type { AddressInfo } from "node:net";
+import { PassThrough } from "node:stream";
+import { test, type TestContext } from "node:test";
+import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { Client, Decimal, type Producer, type ProducerOptions } from "@sluice/client";
+import { IngestService, type StreamRequest } from "@sluice/client/v1";
+
+interface Script {
+  producer: Producer;
+  batches: string[];
+  /** Gives the sequences to answer the next batches with. Until then they wait. */
+  answer: (...sequences: bigint[]) => void;
+}
+
+async function open(t: TestContext, options: ProducerOptions = {}): Promise<Script> {
+  const batches: string[] = [];
+  const answers = new PassThrough({ objectMode: true });
+  const next = answers[Symbol.asyncIterator]();
+  async function* stream(requests: AsyncIterable<StreamRequest>): AsyncGenerator<object> {
+    yield { opened: { generation: 1n, producer: {}, window: { batches: 1, batchBytes: 200n } } };
+    for await (const request of requests) {
+      for (const batch of request.batches) {
+        batches.push(new TextDecoder().decode(batch.data));
+        yield { results: [{ sequence: (await next.next()).value as bigint }] };
+      }
+    }
+  }
+  const server = createServer(connectNodeAdapter({ routes: (router) => router.service(IngestService, { stream }) }));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const client = new Client(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
+  t.after(() => {
+    client.close();
+    server.close();
+  });
+  const answer = (...sequences: bigint[]): void => sequences.forEach((sequence) => answers.write(sequence));
+  return { producer: await client.open("s", options), batches, answer };
+}
+
+await test("values keep their digits", async (t) => {
+  const { producer, batches, answer } = await open(t);
+  answer(1n);
+  const values = [10n ** 37n + 1n, new Decimal("-0.10"), 0.1, -Infinity, NaN, undefined, new Map([["k", new Set([1])]]), "\ud800"];
+  await producer.send({ values, absent: undefined });
+  await producer.close();
+  const want = '{"values":[10000000000000000000000000000000000001,-0.10,0.1,"-Infinity","NaN",null,{"k":[1]},"\\ud800"]}\n';
+  assert.deepEqual(batches, [want]);
+});
+
+await test("a row that cannot be sent is not taken", async (t) => {
+  const { producer, batches } = await open(t);
+  await assert.rejects(producer.send({ card: Promise.resolve() }), /field "card" is a Promise/);
+  await assert.rejects(producer.send({ at: new Date(NaN) }), /invalid Date/);
+  await assert.rejects(producer.send({ note: "x".repeat(200) }), { code: "batch_too_large" });
+  await assert.rejects(producer.send({}, { offsetToken: "é".repeat(513) }), /offset token/);
+  await producer.close();
+  assert.deepEqual(batches, []);
+});
+
+await test("calls that are not awaited keep their order, and an aborted send takes no row", async (t) => {
+  const { producer, batches, answer } = await open(t, { bufferBytes: 1 });
+  const sends = [producer.send({ n: 1 }), producer.send({ n: 2 })];
+  const aborted = producer.send({ n: 3 }, { signal: AbortSignal.timeout(10) });
+  const rest = [producer.send({ n: 4 }), producer.close()];
+  await assert.rejects(aborted, { name: "TimeoutError" });
+  answer(1n, 2n, 3n);
+  await Promise.all([...sends, ...rest]);
+  assert.deepEqual(batches, ['{"n":1}\n', '{"n":2}\n', '{"n":4}\n']);
+});
+
+await test("an answer out of turn is no acknowledgement", async (t) => {
+  const { producer, answer } = await open(t);
+  answer(2n);
+  await producer.send({});
+  await assert.rejects(producer.close(), { code: "protocol" });
+  assert.equal(producer.status.sequence, 0);
+});
+
+await test("a failing callback fails the close", async (t) => {
+  const cause = new Error();
+  const { producer, answer } = await open(t, { onResult: () => Promise.reject(cause) });
+  answer(1n);
+  await producer.send({});
+  await assert.rejects(producer.close(), { code: "callback_failed", cause });
+});
