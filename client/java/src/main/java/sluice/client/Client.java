@@ -1,0 +1,121 @@
+package sluice.client;
+
+import io.grpc.ChannelCredentials;
+import io.grpc.Grpc;
+import io.grpc.InsecureChannelCredentials;
+import io.grpc.ManagedChannel;
+import io.grpc.TlsChannelCredentials;
+import java.net.URI;
+import java.net.URISyntaxException;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.Callable;
+import java.util.concurrent.TimeUnit;
+
+/** A connection to a gateway, shared by any number of producers and threads. It connects when first used. */
+public final class Client implements AutoCloseable {
+  private final ManagedChannel channel;
+  private final Callable<String> token;
+  private final Set<Session> sessions = new HashSet<>(); // Its monitor guards closed too.
+  private boolean closed;
+
+  /** For a gateway without authentication, such as http://127.0.0.1:8470. */
+  public Client(String url) {
+    this(url, null, null);
+  }
+
+  /**
+   * For a gateway that wants a credential.
+   *
+   * @param token returns an API key or token; it is called at every connection, and again if the gateway
+   *     refuses what it returned
+   */
+  public Client(String url, Callable<String> token) {
+    this(url, token, null);
+  }
+
+  /**
+   * For a private certificate authority, or a client certificate.
+   *
+   * @param tls from {@link TlsChannelCredentials}; null trusts the JVM's roots
+   */
+  public Client(String url, Callable<String> token, ChannelCredentials tls) {
+    URI uri = parse(url);
+    boolean secure = uri.getScheme().equals("https");
+    if (tls != null && !secure) {
+      throw new IllegalArgumentException("tls is set, so the URL must start with https");
+    }
+    ChannelCredentials credentials =
+        secure ? Objects.requireNonNullElseGet(tls, TlsChannelCredentials::create) : InsecureChannelCredentials.create();
+    int port = uri.getPort() >= 0 ? uri.getPort() : secure ? 443 : 80;
+    this.token = token;
+    this.channel =
+        Grpc.newChannelBuilderForAddress(uri.getHost(), port, credentials)
+            .userAgent("sluice-java")
+            .disableRetry()
+            .disableServiceConfigLookUp()
+            .keepAliveTime(30, TimeUnit.SECONDS)
+            .keepAliveTimeout(20, TimeUnit.SECONDS)
+            .build();
+  }
+
+  /** Starts a producer, and returns once the gateway has answered. Passing failures are retried. */
+  public Producer open(String stream, ProducerOptions options) throws SluiceException {
+    return open(stream, options, null);
+  }
+
+  /** Opens, waiting no longer than timeout. */
+  public Producer open(String stream, ProducerOptions options, Duration timeout) throws SluiceException {
+    options.check();
+    Session session = new Session(channel, token, Objects.requireNonNull(stream, "stream"), options);
+    synchronized (sessions) {
+      if (closed) {
+        throw new SluiceException.Closed();
+      }
+      sessions.add(session);
+    }
+    Thread thread = new Thread(() -> serve(session), "sluice-producer");
+    thread.setDaemon(true);
+    thread.start();
+    try {
+      session.await(session.outbox::isOpen, timeout);
+    } catch (SluiceException failure) {
+      session.end(null);
+      throw failure;
+    }
+    return new Producer(session);
+  }
+
+  /** Drops the connection. Close producers first: any still open fail with {@link SluiceException.Closed}. */
+  @Override
+  public void close() {
+    synchronized (sessions) {
+      closed = true;
+      sessions.forEach(session -> session.end(null));
+    }
+    channel.shutdownNow();
+  }
+
+  private void serve(Session session) {
+    session.run();
+    synchronized (sessions) {
+      sessions.remove(session);
+    }
+  }
+
+  /** Its error does not quote the URL, which may hold a password. */
+  private static URI parse(String url) {
+    String form = "the gateway's URL must be http://HOST[:PORT] or https://HOST[:PORT], and no more";
+    try {
+      URI uri = new URI(url);
+      if (url.matches("https?://[^/?#@]+/?") && uri.getHost() != null) {
+        return uri;
+      }
+    } catch (URISyntaxException quotesTheUrl) {
+      throw new IllegalArgumentException(form);
+    }
+    throw new IllegalArgumentException(form);
+  }
+}

@@ -1,0 +1,42 @@
+package sluice.client;
+
+import java.time.Duration;
+import java.util.concurrent.ThreadLocalRandom;
+
+/** Decides what follows a call that ended. */
+final class RetryPolicy {
+  private static final long MIN_BACKOFF_MILLIS = 50;
+  private static final long MAX_BACKOFF_MILLIS = 3000;
+
+  private final Duration retryFor;
+  private final boolean renewsToken;
+  private long failingSinceNanos;
+  private long backoffMillis; // Zero before the first failure.
+  private boolean tokenRefused;
+
+  RetryPolicy(Duration retryFor, boolean renewsToken) {
+    this.retryFor = retryFor;
+    this.renewsToken = renewsToken;
+  }
+
+  /** Returns how long to wait before the next call, or throws error if it is final. */
+  Duration delay(long nowNanos, SluiceException error, boolean progressed) throws SluiceException {
+    if (progressed || backoffMillis == 0) {
+      failingSinceNanos = nowNanos;
+      backoffMillis = MIN_BACKOFF_MILLIS;
+      tokenRefused = false;
+    }
+    if (error.code().equals("unauthenticated") && renewsToken && !tokenRefused) {
+      tokenRefused = true; // It may just have expired.
+    } else if (!error.retryable()) {
+      throw error;
+    }
+    if (retryFor != null && Duration.ofNanos(nowNanos - failingSinceNanos).compareTo(retryFor) >= 0) {
+      throw error;
+    }
+    long half = backoffMillis / 2;
+    backoffMillis = Math.min(2 * backoffMillis, MAX_BACKOFF_MILLIS);
+    // The jitter keeps a fleet from coming back all at once.
+    return Duration.ofMillis(Math.max(error.retryAfter().toMillis(), half) + ThreadLocalRandom.current().nextLong(half));
+  }
+}

@@ -1,0 +1,261 @@
+package sluice.client;
+
+import io.grpc.ManagedChannel;
+import io.grpc.Metadata;
+import java.time.Duration;
+import java.util.UUID;
+import java.util.concurrent.Callable;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.Condition;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
+import sluice.v1.Batch;
+import sluice.v1.Close;
+import sluice.v1.Open;
+import sluice.v1.StreamRequest;
+import sluice.v1.StreamResponse;
+
+/** Makes one call after another, on a thread of its own, to empty an outbox. */
+final class Session {
+  private static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+
+  final String name;
+  final ProducerOptions options;
+
+  /** Guards the outbox and the fields after it. No callback or I/O runs under it. */
+  final ReentrantLock lock = new ReentrantLock();
+
+  final Condition work = lock.newCondition(); // Wakes the session's thread.
+  final Outbox outbox;
+  boolean closing;
+  boolean clean; // It ended by a close, with every batch durable.
+  SluiceException error; // Final.
+
+  private SluiceException lastError; // The failure being retried.
+  private final Condition changed = lock.newCondition(); // Wakes the producer's callers.
+  private final ManagedChannel channel;
+  private final Callable<String> token;
+  private final String stream;
+
+  Session(ManagedChannel channel, Callable<String> token, String stream, ProducerOptions options) {
+    String prefix = options.namePrefix.isEmpty() ? "java" : options.namePrefix;
+    this.name = options.name.isEmpty() ? prefix + ":" + UUID.randomUUID() : options.name;
+    this.channel = channel;
+    this.token = token;
+    this.stream = stream;
+    this.options = options;
+    this.outbox = new Outbox(options);
+  }
+
+  /** A piece of work that runs under the lock. */
+  interface Locked<T, E extends Exception> {
+    T run() throws E;
+  }
+
+  <T, E extends Exception> T locked(Locked<T, E> action) throws E {
+    lock.lock();
+    try {
+      return action.run();
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /** Waits until done, which runs under the lock, or a final failure. A null timeout is for ever. */
+  void await(BooleanSupplier done, Duration timeout) throws SluiceException {
+    long nanos = timeout == null ? Long.MAX_VALUE : TimeUnit.NANOSECONDS.convert(timeout);
+    lock.lock();
+    try {
+      while (!done.getAsBoolean()) {
+        if (error != null) {
+          throw error.copy();
+        }
+        if (nanos <= 0) {
+          throw new SluiceException("timeout", "the gateway did not answer in time", true, lastError);
+        }
+        nanos = changed.awaitNanos(nanos);
+      }
+    } catch (InterruptedException cause) {
+      Thread.currentThread().interrupt();
+      throw new SluiceException("interrupted", "interrupted while waiting for the gateway", true, cause);
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /** Gives up whatever is unanswered, and reports whether the producer was closed with nothing left. */
+  boolean end(SluiceException reason) {
+    return locked(() -> {
+      if (error == null) {
+        clean = reason == null && finished();
+        error = reason == null ? new SluiceException.Closed() : reason;
+        work.signal();
+        changed.signalAll();
+      }
+      return clean;
+    });
+  }
+
+  void run() {
+    try {
+      reconnectUntilFinal();
+      end(null);
+    } catch (SluiceException reason) {
+      end(reason);
+    } catch (InterruptedException | RuntimeException | Error cause) { // Whatever it is, callers must hear of it.
+      end(new SluiceException("callback_failed", "the producer stopped on " + cause.getClass().getName(), false, cause));
+    }
+  }
+
+  /** Releasing the name is not worth another connection: the gateway forgets it in time. */
+  private boolean finished() {
+    return closing && outbox.unanswered() == 0;
+  }
+
+  private boolean over() {
+    return locked(() -> error != null || finished());
+  }
+
+  private void reconnectUntilFinal() throws SluiceException, InterruptedException {
+    RetryPolicy policy = new RetryPolicy(options.retryFor, token != null);
+    while (!over()) {
+      Call call = new Call(() -> update(work::signal));
+      SluiceException reason = converse(call);
+      update(() -> {
+        outbox.callEnded(reason);
+        lastError = reason;
+      });
+      if (over() || reason instanceof SluiceException.LogChanged && locked(this::startOver)) {
+        continue;
+      }
+      Duration delay = policy.delay(System.nanoTime(), reason, call.progressed);
+      options.onRetry.accept(reason, delay);
+      locked(() -> pause(delay.toNanos()));
+      channel.resetConnectBackoff(); // gRPC's own grows to two minutes.
+    }
+  }
+
+  /** Prepares a fresh open, if that is safe. With a chosen name a fencing may have been forgotten too. */
+  private boolean startOver() {
+    if (!options.name.isEmpty() || outbox.inDoubt() || outbox.generation == 0) {
+      return false;
+    }
+    outbox.generation = 0;
+    return true;
+  }
+
+  private Void pause(long nanos) throws InterruptedException {
+    for (long left = nanos; left > 0 && !over(); ) {
+      left = work.awaitNanos(left);
+    }
+    return null;
+  }
+
+  private void update(Runnable change) {
+    locked(() -> {
+      change.run();
+      return null;
+    });
+  }
+
+  /** Makes one call, and returns why it ended. */
+  private SluiceException converse(Call call) throws InterruptedException {
+    try {
+      call.start(channel, credentials());
+      Open.Builder open = Open.newBuilder().setStream(stream).setProducer(name).setFormat(options.format);
+      open.setPermanent(options.permanent).setGeneration(locked(() -> outbox.generation));
+      call.send(StreamRequest.newBuilder().setOpen(open).build());
+      for (Runnable send; (send = locked(() -> awaitWork(call))) != null; ) {
+        send.run();
+        for (StreamResponse response; (response = call.poll()) != null; ) {
+          handle(call, response);
+        }
+      }
+      return new SluiceException.Closed();
+    } catch (SluiceException reason) {
+      return reason;
+    } finally {
+      call.cancel();
+    }
+  }
+
+  private Metadata credentials() throws SluiceException {
+    Metadata headers = new Metadata();
+    if (token == null) {
+      return headers;
+    }
+    String secret;
+    try {
+      secret = token.call();
+    } catch (Exception cause) {
+      throw new SluiceException("token_unavailable", "the token callback threw", true, cause);
+    }
+    if (secret == null || !secret.matches("[!-~]+")) {
+      throw new SluiceException("unauthenticated", "a token must be printable ASCII, with no line break", false, null);
+    }
+    headers.put(AUTHORIZATION, "Bearer " + secret);
+    return headers;
+  }
+
+  /** Waits for something to send or to receive, and returns the sending. Null means that the session is over. */
+  private Runnable awaitWork(Call call) throws InterruptedException {
+    while (error == null) {
+      long idleNanos = Long.MAX_VALUE;
+      if (call.canSend()) {
+        if (finished()) {
+          Close.Builder close = Close.newBuilder().setRelease(options.name.isEmpty());
+          return () -> call.send(StreamRequest.newBuilder().setClose(close).build());
+        }
+        long now = System.nanoTime();
+        StreamRequest request = call.draining ? null : outbox.nextRequest(now);
+        if (call.draining || request != null) {
+          return () -> call.send(request);
+        }
+        idleNanos = outbox.idleNanos(now);
+      }
+      if (call.hasEvent()) {
+        return () -> {};
+      }
+      work.awaitNanos(idleNanos);
+    }
+    return null;
+  }
+
+  private void handle(Call call, StreamResponse response) throws SluiceException {
+    if (!call.opened) {
+      call.progressed = locked(() -> {
+        outbox.opened(response.getOpened());
+        lastError = null;
+        return outbox.unanswered() == 0;
+      });
+      call.opened = true;
+    }
+    for (sluice.v1.Result result : response.getResultsList()) {
+      settle(result);
+      call.progressed = true;
+    }
+    call.draining |= response.hasDrain();
+    update(() -> {
+      outbox.committed(response.getCommitted().getSequence(), response.getCommitted().getOffsetToken());
+      changed.signalAll();
+    });
+  }
+
+  /** Reports a batch before it leaves the outbox, and so before flush returns. */
+  private void settle(sluice.v1.Result r) throws SluiceException {
+    Batch batch = locked(() -> outbox.expect(r.getSequence()));
+    try {
+      options.onResult.accept(new Result(
+          batch.getSequence(), batch.getOffsetToken(), batch.getData().asReadOnlyByteBuffer(),
+          r.getAccepted(), r.getRejected(), r.getFiltered(), r.getDeduplicated(),
+          r.getDuplicate(), RowError.of(r.getErrorsList())));
+    } catch (RuntimeException cause) {
+      SluiceException failure = new SluiceException("callback_failed", "onResult threw", false, cause);
+      end(failure);
+      throw failure;
+    } finally {
+      update(outbox::answered);
+    }
+  }
+}

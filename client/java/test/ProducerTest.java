@@ -1,0 +1,150 @@
+import io.grpc.Server;
+import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
+import io.grpc.stub.StreamObserver;
+import java.math.BigDecimal;
+import java.math.BigInteger;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.time.LocalDate;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.LinkedTransferQueue;
+import java.util.concurrent.TransferQueue;
+import sluice.client.Client;
+import sluice.client.Producer;
+import sluice.client.ProducerOptions;
+import sluice.client.SluiceException;
+import sluice.v1.Batch;
+import sluice.v1.IngestServiceGrpc;
+import sluice.v1.Opened;
+import sluice.v1.Result;
+import sluice.v1.StreamRequest;
+import sluice.v1.StreamResponse;
+import sluice.v1.Window;
+
+/** What the conformance scenario cannot provoke from a real gateway, against a scripted one. */
+public final class ProducerTest extends IngestServiceGrpc.IngestServiceImplBase {
+  private final TransferQueue<Long> answers = new LinkedTransferQueue<>(); // A batch waits for the next.
+  private final List<String> batches = new CopyOnWriteArrayList<>();
+  private Client client;
+
+  private ProducerTest() {}
+
+  private interface Action<T> {
+    void run(T subject) throws Exception;
+  }
+
+  public static void main(String[] args) throws Exception {
+    run(ProducerTest::valuesKeepTheirDigits);
+    run(ProducerTest::aRowThatCannotBeSentIsNotTaken);
+    run(ProducerTest::aSendThatTimesOutOrIsInterruptedTakesNoRow);
+    run(ProducerTest::anAnswerOutOfTurnIsNoAcknowledgement);
+    run(ProducerTest::aFailingCallbackFailsTheClose);
+  }
+
+  private void valuesKeepTheirDigits() throws Exception {
+    answers.add(1L);
+    try (Producer producer = client.open("s", new ProducerOptions())) {
+      BigInteger large = BigInteger.TEN.pow(37).add(BigInteger.ONE);
+      producer.send(Map.of("values", List.of(large, new BigDecimal("1E+3"), Double.NaN, LocalDate.of(2026, 1, 2))));
+    }
+    equal(batches, List.of("{\"values\":[10000000000000000000000000000000000001,1000,\"NaN\",\"2026-01-02\"]}\n"));
+  }
+
+  private void aRowThatCannotBeSentIsNotTaken() throws Exception {
+    try (Producer producer = client.open("s", new ProducerOptions())) {
+      equal(failure(producer, p -> p.send(List.of(1))), "invalid");
+      equal(failure(producer, p -> p.send("{\"half\":\"\ud800\"}")), "invalid");
+      equal(failure(producer, p -> p.send("{}", "é".repeat(513))), "invalid");
+      equal(failure(producer, p -> p.send(Map.of("note", "x".repeat(200)))), "batch_too_large");
+    }
+    equal(batches, List.of());
+  }
+
+  private void aSendThatTimesOutOrIsInterruptedTakesNoRow() throws Exception {
+    try (Producer producer = client.open("s", new ProducerOptions().bufferBytes(1))) {
+      producer.send(Map.of("n", 1));
+      equal(failure(producer, p -> p.send(Map.of("n", 2), "", Duration.ofMillis(10))), "timeout");
+      Thread.currentThread().interrupt();
+      equal(failure(producer, p -> p.send(Map.of("n", 3))), "interrupted");
+      equal(Thread.interrupted(), true);
+      answers.add(1L);
+    }
+    equal(batches, List.of("{\"n\":1}\n"));
+  }
+
+  private void anAnswerOutOfTurnIsNoAcknowledgement() throws Exception {
+    answers.add(2L);
+    Producer producer = client.open("s", new ProducerOptions());
+    producer.send("{}");
+    String code = failure(producer, p -> {
+      try (p) { // Both the flush and the close throw.
+        p.flush();
+      }
+    });
+    equal(List.of(code, producer.status().sequence()), List.of("protocol", 0L));
+  }
+
+  private void aFailingCallbackFailsTheClose() throws Exception {
+    answers.add(1L);
+    Producer producer = client.open("s", new ProducerOptions().onResult(result -> result.errors().get(0)));
+    producer.send("{}");
+    equal(failure(producer, Producer::close), "callback_failed");
+  }
+
+  private static void run(Action<ProducerTest> promise) throws Exception {
+    ProducerTest test = new ProducerTest();
+    Server server = NettyServerBuilder.forAddress(new InetSocketAddress("127.0.0.1", 0)).addService(test).build().start();
+    try (Client client = new Client("http://127.0.0.1:" + server.getPort())) {
+      test.client = client;
+      promise.run(test);
+    } finally {
+      server.shutdownNow();
+    }
+  }
+
+  private static String failure(Producer producer, Action<Producer> action) throws Exception {
+    try {
+      action.run(producer);
+      return "none";
+    } catch (SluiceException e) {
+      return e.code();
+    } catch (IllegalArgumentException e) {
+      return "invalid";
+    }
+  }
+
+  private static void equal(Object got, Object want) {
+    if (!got.equals(want)) {
+      throw new AssertionError("got " + got + ", want " + want);
+    }
+  }
+
+  @Override
+  public StreamObserver<StreamRequest> stream(StreamObserver<StreamResponse> out) {
+    Window.Builder window = Window.newBuilder().setBatches(1).setBatchBytes(200);
+    out.onNext(StreamResponse.newBuilder().setOpened(Opened.newBuilder().setGeneration(1).setWindow(window)).build());
+    return new StreamObserver<>() {
+      @Override
+      public void onNext(StreamRequest request) {
+        try {
+          for (Batch batch : request.getBatchesList()) {
+            batches.add(batch.getData().toStringUtf8());
+            out.onNext(StreamResponse.newBuilder().addResults(Result.newBuilder().setSequence(answers.take())).build());
+          }
+        } catch (InterruptedException e) {
+          out.onError(e);
+        }
+      }
+
+      @Override
+      public void onError(Throwable cancelled) {}
+
+      @Override
+      public void onCompleted() {
+        out.onCompleted();
+      }
+    };
+  }
+}
