@@ -1,0 +1,20 @@
+# Sourced by the sdks step: checks the Python SDK and installs its wheel.
+export PYTHONDONTWRITEBYTECODE=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+python3 -m venv "$build/tools"
+PATH=$build/tools/bin:$PATH
+pip install --quiet --no-compile --requirement client/python/requirements-dev.txt
+
+generated python src/sluice/v1
+config=client/python/pyproject.toml
+sources=(client/python/src/sluice/*.py client/python/*.py client/python/tests examples/python)
+ruff check --no-cache --quiet --config "$config" "${sources[@]}"
+ruff format --no-cache --quiet --diff --config "$config" "${sources[@]}"
+mypy --strict --cache-dir "$build/mypy" --config-file "$config" "${sources[@]}"
+
+# The generator's runtime is the oldest that the package allows, and these are the newest.
+(cd client/python && hatchling build --target wheel --directory "$build/dist")
+python3 -m venv --without-pip "$installed"
+pip --python "$installed/bin/python" install --quiet --no-compile "$build"/dist/*.whl \
+  grpcio==1.86.1 protobuf==7.37.1 googleapis-common-protos==1.76.0
+cp client/python/tests/*.py examples/python/*.py "$installed"
+(cd "$installed" && bin/python -m unittest --quiet)
