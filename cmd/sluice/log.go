@@ -28,16 +28,18 @@ func newLogCommand() *cobra.Command {
 	}
 	dir := cmd.PersistentFlags().String("data", ".sluice", "the gateway's data folder `DIR`")
 	cmd.AddCommand(&cobra.Command{
-		Use:   "inspect",
-		Short: "Verify every record and name any damage",
+		Use:     "inspect",
+		Short:   "Verify every record and name any damage",
+		Example: "  sluice log inspect --data /var/lib/sluice",
 		Long: "Verify every record in the data folder, and name any damage by file, bytes and\n" +
 			"records. Nothing is changed. Stop the gateway first.\n\n" +
 			"Exit 0: no damage; 2: damage found; 1: the folder could not be read.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return inspectLog(cmd.Context(), cmd.OutOrStdout(), *dir) },
 	}, &cobra.Command{
-		Use:   "repair",
-		Short: "Give up damaged records, so that all others can be delivered",
+		Use:     "repair",
+		Short:   "Give up damaged records, so that all others can be delivered",
+		Example: "  sluice log repair --data /var/lib/sluice",
 		Long: "Copy each damaged file aside, mark its damaged records as lost, and keep every\n" +
 			"other record. A record is one batch. Stop the gateway first. It is safe to run\n" +
 			"again, and does nothing to a folder without damage.",

@@ -64,8 +64,9 @@ func withProject(files *configFlag, do func(*models.Project, *warehouse.DB) erro
 
 func newLintCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "lint",
-		Short: "Check the models, with no account",
+		Use:     "lint",
+		Short:   "Check the models, with no account",
+		Example: "  sluice models lint",
 		Long: `Check the models, with no account. It exits 1 if there are errors.
 
 A comment such as "-- lint: allow no-consumer" waives a rule for its file,
@@ -158,8 +159,9 @@ func indent(text, margin string) string { return margin + strings.ReplaceAll(tex
 
 func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan",
-		Short: "Show the least that would bring the account in line with the models",
+		Use:     "plan",
+		Short:   "Show the least that would bring the account in line with the models",
+		Example: "  sluice models plan --config sluice.yaml",
 		Long: `Show the least that would bring the account in line with the models, and its SQL.
 
 It changes nothing. It exits 0 with nothing to do, 2 with changes, 1 on failure.`,
@@ -184,8 +186,9 @@ It changes nothing. It exits 0 with nothing to do, 2 with changes, 1 on failure.
 
 func newApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "apply",
-		Short: "Bring the account in line with the models",
+		Use:     "apply",
+		Short:   "Bring the account in line with the models",
+		Example: "  sluice models apply --config sluice.yaml",
 		Long: `Bring the account in line with the models. It never drops a table.
 
 A plan that replaces a table is refused whole without --yes. If apply is
@@ -217,9 +220,10 @@ interrupted or fails part of the way, running it again finishes the job.`,
 
 func newOperationCommand(operation models.Operation, past, short string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   strings.ToLower(string(operation)) + " [MODEL...]",
-		Short: short,
-		Long:  short + ". With no names, it takes all of them.",
+		Use:     strings.ToLower(string(operation)) + " [MODEL...]",
+		Short:   short,
+		Example: "  sluice models " + strings.ToLower(string(operation)) + " daily_totals",
+		Long:    short + ". With no names, it takes all of them.",
 	}
 	files := addConfigFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

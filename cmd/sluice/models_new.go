@@ -181,7 +181,8 @@ func newMigrateCommand() *cobra.Command {
 
 It touches no account. Where the model would hold other rows than the task's
 table, it refuses and says why. SCRIPT is a file, or - for standard input.`,
-		Args: cobra.ExactArgs(1),
+		Example: "  sluice models migrate task.sql --name payments_current",
+		Args:    cobra.ExactArgs(1),
 	}
 	var o models.MigrateOptions
 	files, flags := addConfigFlag(cmd), cmd.Flags()

@@ -16,8 +16,9 @@ import (
 
 func newModelsStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "Show freshness from the gateway to each table",
+		Use:     "status",
+		Short:   "Show freshness from the gateway to each table",
+		Example: "  sluice models status --format json",
 		Long: `Show freshness from the gateway to each table.
 
 A table is OK up to 1.5 times its target lag, then WARNING, and CRITICAL beyond

@@ -64,6 +64,7 @@ type outputFormat string
 func addFormatFlag(cmd *cobra.Command) *outputFormat {
 	format := outputFormat("table")
 	cmd.Flags().Var(&format, "format", "`FORMAT` of the output: table, or json for one object a line")
+	completeWith(cmd, "format", "table", "json")
 	return &format
 }
 

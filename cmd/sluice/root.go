@@ -49,6 +49,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	finishHelp(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !started {

@@ -36,6 +36,7 @@ standard input. They run in one session, in UTC, and stop at the first error.`,
 	}
 	files := addConfigFlag(cmd)
 	format := cmd.Flags().String("format", "table", "`FORMAT` of the result: table, csv, or json (one object a line)")
+	completeWith(cmd, "format", "table", "csv", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		printRows, ok := resultFormats[strings.ToLower(*format)]
 		if !ok {

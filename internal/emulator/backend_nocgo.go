@@ -6,6 +6,6 @@ import "errors"
 
 var (
 	errNoBackend = errors.New("emulator: this build has no DuckDB, which the local Snowflake needs; " +
-		"install a C compiler and build with CGO_ENABLED=1")
+		"use the full release archive, or install a C compiler and build with CGO_ENABLED=1")
 	openBackend backendOpener
 )
