@@ -1,0 +1,28 @@
+# Each file in deploy/ passes its own tool, rows go through nginx, and the program
+# works when installed from this machine's archives and by `go install`. Without
+# micromamba and apt, put the five tools on PATH yourself.
+
+# conda-forge's prometheus has no promtool. Debian's is unpacked, not installed,
+# since installing it would start a server.
+debian_promtool() (
+  [[ -x $ci_cache/promtool/promtool ]] && return
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch"
+  apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq
+  package=prometheus
+  if apt-cache show promtool 2>/dev/null | grep -q '^Package:'; then package=promtool; fi
+  apt-get download -qq "$package"
+  dpkg-deb --extract ./*.deb .
+  install -D usr/bin/promtool "$ci_cache/promtool/promtool"
+)
+
+conda_tool kubernetes-helm 4.2.0 || command -v helm
+conda_tool docker-compose 5.5.1 || command -v docker-compose
+conda_tool nginx 1.31.1 || command -v nginx
+if ! command -v promtool >/dev/null; then
+  debian_promtool
+  PATH=$ci_cache/promtool:$PATH
+fi
+
+SLUICE_DEPLOY=1 SLUICE_RELEASE=1 go test -count=1 -timeout=20m -run '^Test(Deployed|Release)' ./internal/e2e

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: sluice
+description: Puts rows from services and devices into Snowflake exactly once
+type: application
+version: 0.1.0
+kubeVersion: ">=1.30.0-0" # for the sleep before a pod stops

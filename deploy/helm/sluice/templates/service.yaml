@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "sluice.name" . }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+  {{- with .Values.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "sluice.selector" . | nindent 4 }}
+  ports:
+    - {name: api, port: {{ .Values.service.port }}, targetPort: api}

@@ -1,0 +1,104 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func needsRelease(t *testing.T) {
+	if os.Getenv("SLUICE_RELEASE") == "" {
+		t.Skip("builds the program several times; set SLUICE_RELEASE=1, as `.ci/run deploy` does")
+	}
+	t.Parallel()
+}
+
+// buildStep runs a program for as long as a cold compiler takes.
+func buildStep(t *testing.T, env []string, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	prepare(cmd, t.TempDir())
+	cmd.Env = append(cmd.Env, env...)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", program, args, err, output)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+// loadsARowOnce uses only the given programs: one as the emulator, one as the gateway.
+func loadsARowOnce(t *testing.T, full, gateway string) {
+	snowflake := StartProcess(t, "", t.TempDir(), full, "emulator")
+	connection := filepath.Join(snowflake.Dir, "connection.yaml")
+	streams := WriteFile(t, "sluice.yaml", "streams: {t: {create: true}}")
+	g := &Gateway{Process: StartProcess(t, "", t.TempDir(), gateway, "serve", "--config", connection, "--config", streams)}
+	for range 2 {
+		g.Post("t?wait=committed", `{"amount":19.99}`, "Idempotency-Key", "first")
+	}
+	got := runTool(t, gateway, "sql", "SELECT amount = 19.99 AS ok FROM t", "--format", "json", "--config", connection)
+	equal(t, "rows", DecodeRows(t, got.Stdout), []Row{{"OK": true}})
+	g.Stop()
+}
+
+func TestReleaseArchivesWorkOutsideTheCheckout(t *testing.T) {
+	needsRelease(t)
+	const version = "v0.0.0-test"
+	dist, installed := t.TempDir(), t.TempDir()
+	buildStep(t, nil, deployFile(t, "release"), version, dist, "full", runtime.GOOS+"/"+runtime.GOARCH)
+	install := func(product string) string {
+		name := fmt.Sprintf("%s_%s_%s_%s", product, version, runtime.GOOS, runtime.GOARCH)
+		archive := filepath.Join(dist, name+".tar.gz")
+		contains(t, readText(dist, "SHA256SUMS"), fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256(must(os.ReadFile(archive))), name))
+		runTool(t, "tar", "-xzf", archive, "-C", installed)
+		contains(t, readText(installed, name, "THIRD_PARTY_LICENSES"), "==== github.com/spf13/cobra@")
+		contains(t, readText(installed, name, "deploy/systemd/sluice.service"), "ExecStart=")
+		binary := filepath.Join(installed, name, "sluice")
+		contains(t, runTool(t, binary, "version").Stdout, "sluice "+version+" ")
+		return binary
+	}
+	full, static := install("sluice"), install("sluice-gateway")
+	contains(t, runTool(t, "go", "version", "-m", static).Stdout, "CGO_ENABLED=0")
+	loadsARowOnce(t, full, static)
+	runTool(t, static, "init")
+
+	dev := RunProgram(t, t.TempDir(), "", static, "dev", "--listen", "127.0.0.1:0")
+	equal(t, "the exit code of the static build's dev", dev.Code, 1)
+	contains(t, dev.Stderr, "no DuckDB", "CGO_ENABLED=1")
+}
+
+func TestReleaseInstallsWithGoFromAGitURL(t *testing.T) {
+	needsRelease(t)
+	origin, bin := filepath.Join(t.TempDir(), "sluice.git"), t.TempDir()
+	runTool(t, "git", "clone", "--quiet", "--bare", Root(t), origin)
+	commit := buildStep(t, nil, "git", "-C", Root(t), "rev-parse", "HEAD")
+	runTool(t, "git", "-C", origin, "update-ref", "refs/heads/installed", commit)
+	// git takes the module's URL to mean the copy, and can reach nothing else.
+	// Dependencies come from the module cache, where go.sum has vouched for them.
+	buildStep(t, []string{
+		"GOBIN=" + bin, "GOPRIVATE=" + module, "GOPROXY=off", "GOSUMDB=off", "GIT_ALLOW_PROTOCOL=file",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + origin + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+	}, "go", "install", "-ldflags=-s -w", module+"/cmd/sluice@"+commit)
+	binary := filepath.Join(bin, "sluice")
+	contains(t, runTool(t, binary, "version").Stdout, "sluice v")
+	loadsARowOnce(t, binary, binary)
+}
+
+func TestReleaseScriptRefusesMistakesBeforeItBuilds(t *testing.T) {
+	t.Parallel()
+	used := filepath.Dir(WriteFile(t, "old.tar.gz", "old"))
+	for want, args := range map[string][]string{
+		"usage":          {"v1.0.0"},
+		"must look like": {"1.0", t.TempDir()},
+		"unknown target": {"v1.0.0", t.TempDir(), "windows/amd64"},
+		"is not empty":   {"v1.0.0", used},
+	} {
+		got := RunProgram(t, t.TempDir(), "", deployFile(t, "release"), args...)
+		equal(t, "the exit code", got.Code, 1)
+		contains(t, got.Stderr, want)
+	}
+}
