@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/rowplan"
+	"github.com/sluice/sluice/internal/snowpipe"
 )
 
 const (
@@ -195,10 +196,16 @@ func (w *finisher) add(kind, rows int, lines []byte) error {
 	}
 	switch {
 	case rows == 0:
+		return nil
 	case len(lines) < compressFromBytes:
 		f.add(kind, rows, lines, nil)
 	default:
 		f.add(kind, rows, lines, w.zstd)
+	}
+	// Once stored it would block its channel, and all behind it, for good.
+	if sec := f.head.sections[len(f.head.sections)-1]; sec.stored > snowpipe.MaxWireBytes || sec.size > snowpipe.MaxPlainBytes {
+		return refuse(TooLarge, "finished_too_large", "once finished and compressed, a row or a dead letter does not fit the %d bytes "+
+			"that Snowflake takes at once; shorten the largest row, or the schema that is sent with it", snowpipe.MaxWireBytes)
 	}
 	return nil
 }
