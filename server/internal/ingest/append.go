@@ -58,7 +58,22 @@ func (g *Gateway) AwaitCommit(ctx context.Context, r Result) bool {
 	ctx, cancel := context.WithTimeout(ctx, g.config().Limits.CommitWait)
 	defer cancel()
 	s := r.shard
-	return s != nil && s.await(ctx, func() bool { return s.state.Cursor > r.offset }) == nil
+	return s != nil && s.awaitCommit(ctx, r.offset, r.letter) == nil
+}
+
+// awaitCommit asks after the letters too, since the cursor goes on without
+// those that are stuck.
+func (s *shard) awaitCommit(ctx context.Context, at offset, letter position) error {
+	return s.await(ctx, func() bool { return s.state.Cursor > at && s.state.Letters.done() >= letter })
+}
+
+// resultOf describes a batch that is in the log. The caller holds mu.
+func (s *shard) resultOf(at offset, counts Counts) Result {
+	r := Result{Counts: counts, shard: s, offset: at}
+	if counts.Rejected > 0 {
+		r.letter = s.state.Letters.Assigned
+	}
+	return r
 }
 
 // A submission is one batch on its way into a shard.
@@ -152,7 +167,8 @@ func (sub *submission) attempt(ctx context.Context) error {
 		return refusal
 	case known:
 		sub.barrier = first.offset
-		sub.result = Result{Counts: first.counts, Duplicate: true, shard: s, offset: first.offset}
+		sub.result = s.resultOf(first.offset, first.counts)
+		sub.result.Duplicate = true
 		return nil
 	case unfit != nil:
 		return unfit
@@ -259,7 +275,8 @@ func (sub *submission) store(f *frame) error {
 	}
 	sub.barrier = at
 	s.noteTraced(sub.trace, h)
-	sub.result = Result{Counts: h.counts, Errors: f.errors, shard: s, offset: at}
+	sub.result = s.resultOf(at, h.counts)
+	sub.result.Errors = f.errors
 	return nil
 }
 

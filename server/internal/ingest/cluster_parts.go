@@ -44,12 +44,14 @@ type Place struct {
 	Route
 	LogID  string
 	Offset offset
+	// Letter is at or after the last of the batch's dead letters, or 0 if it has none.
+	Letter position
 }
 
 // Place returns where the batch was stored.
 func (r Result) Place() Place {
 	if s := r.shard; s != nil {
-		return Place{s.stream.routeTo(s.index), s.log.ID(), r.offset}
+		return Place{s.stream.routeTo(s.index), s.log.ID(), r.offset, r.letter}
 	}
 	if r.place != nil {
 		return *r.place
@@ -79,7 +81,7 @@ func (g *Gateway) AwaitPlace(ctx context.Context, p Place) error {
 	if s.log.ID() != p.LogID {
 		return refuse(NotFound, "log_replaced", "the log that held the batch was abandoned")
 	}
-	return s.await(ctx, func() bool { return s.state.Cursor > p.Offset })
+	return s.awaitCommit(ctx, p.Offset, p.Letter)
 }
 
 // Usage returns the bytes that this node's logs hold, by stream.

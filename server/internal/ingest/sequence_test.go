@@ -223,6 +223,25 @@ func TestAwaitCommitAnswersOnlyOnceRowsAndLettersAreInTheirTables(t *testing.T) 
 	})
 }
 
+func TestAwaitCommitDoesNotVouchForLettersThatAreOnlyOnDisk(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.settle()
+		w.away.Store(true)
+		b := numbered("p", 1, badRow)
+		first := w.send(b)
+		w.equal("committed in an outage", w.gateway().AwaitCommit(w.Context(), first), false)
+		w.equal("its repeat", w.gateway().AwaitCommit(w.Context(), w.resend(b)), false)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		w.equal("asked by another node", w.gateway().AwaitPlace(ctx, first.Place()), context.DeadlineExceeded)
+
+		w.away.Store(false)
+		w.equal("committed after it", w.gateway().AwaitCommit(w.Context(), first), true)
+		w.equal("letters", len(w.ids(letterTable)), 1)
+	})
+}
+
 func TestBadLabelsAreRefused(t *testing.T) {
 	inWorld(t, orders(), func(w *world) {
 		for code, batches := range map[string][]Batch{

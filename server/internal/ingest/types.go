@@ -60,7 +60,8 @@ type Result struct {
 
 	shard  *shard
 	offset offset
-	place  *Place // in their stead, for a batch that another node stored
+	letter position // as in Place
+	place  *Place   // in their stead, for a batch that another node stored
 }
 
 // StreamSettings is what a way in needs to know before it reads a request.
