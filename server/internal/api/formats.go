@@ -98,6 +98,10 @@ func formatOfMediaType(name string) (format.Spec, error) {
 }
 
 func formatOfProto(f *sluicev1.Format) (format.Spec, error) {
+	// The JSON form of a message has had no such check.
+	if len(f.GetDescriptorSet())+len(f.GetMessageName()) > maxDescriptorBytes {
+		return format.Spec{}, errBloated
+	}
 	var kind format.Kind
 	if err := kind.UnmarshalText([]byte(cmp.Or(f.GetName(), "json"))); err != nil {
 		return format.Spec{}, unsupportedFormat("%v", err)

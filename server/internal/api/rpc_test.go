@@ -103,6 +103,21 @@ func TestAppendIsTheSameInEveryProtocol(t *testing.T) {
 	})
 }
 
+func TestFormatIsBoundedInEveryProtocol(t *testing.T) {
+	rigged(t, Options{}, func(t *testing.T, r *rig) {
+		for name, call := range r.protocols() {
+			for _, f := range []*sluicev1.Format{
+				{MessageName: strings.Repeat("m", maxDescriptorBytes+1)},
+				{DescriptorSet: make([]byte, maxDescriptorBytes+1)},
+			} {
+				if _, err := call(&sluicev1.AppendRequest{Stream: "s", Format: f}); detailOf(err).GetCode() != "invalid_request" {
+					t.Errorf("%s: got %v, want invalid_request", name, err)
+				}
+			}
+		}
+	})
+}
+
 // call is an open Stream, with the session behind it.
 type call struct {
 	t *testing.T
