@@ -26,16 +26,26 @@ func newDLQCommand() *cobra.Command {
 }
 
 type letterFilter struct {
-	ID     string `json:"id"`
-	Code   string `json:"code"`
-	Column string `json:"column"`
+	ID     string `json:"id,omitempty"`
+	Code   string `json:"code,omitempty"`
+	Column string `json:"column,omitempty"`
 }
 
 func addLetterFilter(cmd *cobra.Command) *letterFilter {
 	f := new(letterFilter)
-	cmd.Flags().StringVar(&f.Code, "code", "", "only letters refused with this `CODE`")
-	cmd.Flags().StringVar(&f.Column, "column", "", "only letters refused for this `COLUMN`")
+	cmd.Flags().Func("code", "only letters refused with this `CODE`", setFilter(&f.Code))
+	cmd.Flags().Func("column", "only letters refused for this `COLUMN`", setFilter(&f.Column))
 	return f
+}
+
+// setFilter refuses an empty value, for the reason that withID does.
+func setFilter(field *string) func(string) error {
+	return func(value string) error {
+		if *field = value; value == "" {
+			return errors.New("it is empty; give a value, or leave the flag out to match every letter")
+		}
+		return nil
+	}
 }
 
 // withID narrows the filter to the letter that follows the stream in args.

@@ -21,6 +21,7 @@ func TestMistakesExitWithOneAndSayWhatToDo(t *testing.T) {
 		"sql x --config missing.yaml": "missing.yaml",
 		"version --log-level chatty":  "debug, info, warn or error",
 		"emulator --chaos 0":          "a seed of 1 or more",
+		"dlq purge s --yes --code=":   "it is empty",
 	} {
 		var stdout, stderr strings.Builder
 		code := run(t.Context(), strings.Fields(line), strings.NewReader(""), &stdout, &stderr)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -126,13 +127,25 @@ func filterOfQuery(raw string) (filter ingest.LetterFilter, err error) {
 	return filter, nil
 }
 
+// A criterion is a field of a filter. One that is given must have a value: an
+// unset variable in a script would otherwise purge every letter.
+type criterion string
+
+func (c *criterion) UnmarshalJSON(value []byte) error {
+	if err := json.Unmarshal(value, (*string)(c)); err != nil || *c != "" {
+		return err
+	}
+	return errors.New("a filter is empty; give it a value, or leave it out to match every letter")
+}
+
 // settleLetters serves replay and purge.
 func (a *API) settleLetters(apply func(Gateway, context.Context, string, ingest.LetterFilter) (ingest.Replayed, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request, caller *auth.Grant) error {
-		var filter ingest.LetterFilter
-		if err := readArguments(w, r, &filter); err != nil {
+		var given struct{ ID, Code, Column criterion }
+		if err := readArguments(w, r, &given); err != nil {
 			return err
 		}
+		filter := ingest.LetterFilter{ID: string(given.ID), Code: string(given.Code), Column: string(given.Column)}
 		outcome, err := apply(a.gateway, r.Context(), r.PathValue("stream"), filter)
 		if err == nil {
 			a.audit(r, caller)

@@ -83,6 +83,8 @@ func TestBadRequestsAreRefusedInOneFormAndStoreNothing(t *testing.T) {
 			{r.post("{}", "Content-Encoding", "snappy"), 415, "unsupported_encoding", "gzip"},
 			{r.post("{}", "Content-Encoding", "gzip"), 400, "bad_compression", "gzip"},
 			{r.do("POST", "/v1/admin/streams/s/dead-letters/purge?code=x", nil), 400, "invalid_request", "body"},
+			{r.do("POST", "/v1/admin/streams/s/dead-letters/purge", strings.NewReader(`{"id":""}`)), 400, "invalid_request", "empty"},
+			{r.do("POST", "/v1/admin/streams/s/dead-letters/replay", strings.NewReader(`{"code":null}`)), 400, "invalid_request", "empty"},
 			{r.do("POST", "/v1/admin/streams/s/dead-letters/purge", strings.NewReader(`{"cod":"x"}`)), 400, "invalid_request", "cod"},
 			{r.do("GET", "/v1/admin/streams/s/dead-letters?cod=x", nil), 400, "invalid_request", "code"},
 			{r.do("POST", "/v1/admin/streams/s/channels/c/resolve", nil), 400, "invalid_request", "verify"},
