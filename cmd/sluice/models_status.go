@@ -70,7 +70,7 @@ func printFreshness(w io.Writer, r models.Report) {
 	if len(r.Streams) > 0 {
 		rows := [][]any{{"STREAM", "TABLE", "OLDEST UNCOMMITTED", "BYTES", "INGEST CREDITS (ESTIMATE)"}}
 		for _, s := range r.Streams {
-			rows = append(rows, []any{s.Name, s.Table, age(s.OldestPendingSeconds), s.AcceptedBytes, fmt.Sprintf("%.6f", s.EstimatedCredits)})
+			rows = append(rows, []any{s.Name, s.Table, age(s.OldestPendingSeconds), s.AcceptedBytes, fmt.Sprintf("%.3g", s.EstimatedCredits)})
 		}
 		printColumns(w, rows)
 		fmt.Fprintln(w)

@@ -41,7 +41,7 @@ func TestDBTExportRefersToNodesAndOverwritesNothingUnasked(t *testing.T) {
 		"clean.sql":                     {"materialized='dynamic_table'", "target_lag='downstream'", "FROM {{ source('sluice_public', 'payments') }}"},
 		"total.sql":                     {"snowflake_warehouse='LOCAL'", "schema='MART'", "FROM {{ ref('clean') }}"},
 		"payments_hourly_corrected.sql": {"materialized='incremental'", "is_incremental()"},
-		"sources.yml":                   {"loaded_at_field", "warn_after", "accepted_values", "not_null"},
+		"sources.yml":                   {"- name: payments", "loaded_at_field", "warn_after", "accepted_values", "not_null"},
 	} {
 		for _, phrase := range phrases {
 			equal(t, file+" has "+phrase, strings.Contains(files[file], phrase), true)

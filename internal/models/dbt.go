@@ -258,12 +258,26 @@ func (e *exporter) addProfile() error {
 }
 
 func (e *exporter) addYAML(path string, value object) error {
+	var root yaml.Node
+	if err := root.Encode(value); err != nil {
+		return err
+	}
+	nameFirst(&root)
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	err := cmp.Or(encoder.Encode(value), encoder.Close())
+	err := cmp.Or(encoder.Encode(&root), encoder.Close())
 	e.Files[path] = text.String()
 	return err
+}
+
+// nameFirst moves each entry's name to its top, where a reader looks for it.
+func nameFirst(n *yaml.Node) {
+	for i, child := range n.Content {
+		if nameFirst(child); n.Kind == yaml.MappingNode && i%2 == 0 && child.Value == "name" {
+			n.Content = slices.Concat(n.Content[i:i+2], n.Content[:i], n.Content[i+2:])
+		}
+	}
 }
 
 func jinjaString(s string) string {

@@ -47,16 +47,17 @@ func (p *Poller) Watch(dir string) {
 // Latest returns the last poll's result. It never waits.
 func (p *Poller) Latest() *Observation { return p.latest.Load() }
 
-// Run polls until ctx ends.
+// Run polls until ctx ends. The first polls after Watch come sooner, since
+// models are often applied just after a start or a reload.
 func (p *Poller) Run(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
-	for {
+	for wait := pollInterval; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.wake:
-		case <-ticker.C:
+			wait = time.Second
+		case <-time.After(wait):
+			wait = min(2*wait, pollInterval)
 		}
 		o := p.poll(ctx)
 		if ctx.Err() != nil {
