@@ -83,12 +83,11 @@ groups:
 
       - alert: SluiceBufferFilling
         expr: |
-          sum by (job, instance) (sluice_backlog_bytes)
-          / on (job, instance) sluice_backlog_limit_bytes > 0.6
+          sum by (job) (sluice_backlog_bytes) / min by (job) (sluice_backlog_limit_bytes) > 0.6
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The buffer of {{ $labels.instance }} is over 60% full
+          summary: The buffer is over 60% full
           runbook: docs/runbook.md#sluicebufferfilling
 
       - alert: SluiceSnowflakeErrors
@@ -125,6 +124,16 @@ groups:
         annotations:
           summary: Over 1% of batches take more than a second to become durable
           runbook: docs/runbook.md#sluiceslowacknowledgements
+
+      - alert: SluiceKafkaSourceBehind
+        expr: |
+          sum by (job, stream, topic) (sluice_kafka_lag) > 1000
+          and sum by (job, stream, topic) (sluice_kafka_lag) >= sum by (job, stream, topic) (sluice_kafka_lag offset 10m)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} is not catching up with topic {{ $labels.topic }}
+          runbook: docs/runbook.md#sluicekafkasourcebehind
 
       - alert: SluiceStreamPaused
         expr: max by (job, stream) (sluice_stream_state{state="paused"}) == 1

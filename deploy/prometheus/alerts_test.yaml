@@ -65,18 +65,18 @@ tests:
           - {labels: '{alertname="SluiceRowsRefusedBySnowflake",stream="new"}', value: 1}
       - {expr: *firing, eval_time: 140m, exp_samples: []}
 
-  - name: the buffer is summed over streams and not over nodes
+  - name: the buffer is summed over streams and nodes, and its limit is not
     interval: 1m
     input_series:
       - *up
       - {series: 'sluice_backlog_limit_bytes{job="sluice",instance="a"}', values: 100x30}
       - {series: 'sluice_backlog_limit_bytes{job="sluice",instance="b"}', values: 100x30}
-      - {series: 'sluice_backlog_bytes{job="sluice",instance="a",stream="s"}', values: 40x30}
-      - {series: 'sluice_backlog_bytes{job="sluice",instance="b",stream="s"}', values: 40x30}
+      - {series: 'sluice_backlog_bytes{job="sluice",instance="a",stream="s"}', values: 20x30}
+      - {series: 'sluice_backlog_bytes{job="sluice",instance="b",stream="s"}', values: 20x30}
       - {series: 'sluice_backlog_bytes{job="sluice",instance="a",stream="t"}', values: 0x10 30x20}
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: []}
-      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="SluiceBufferFilling",instance="a"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="SluiceBufferFilling"}', value: 1}]}
 
   - name: lasting errors fire, and a burst or a sender's own mistake does not
     interval: 1m
@@ -120,6 +120,16 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 20m, exp_samples: []}
       - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="SluiceSlowAcknowledgements"}', value: 1}]}
+
+  - name: a source fires if its lag grows, and not while it catches up
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'sluice_kafka_lag{job="sluice",stream="losing",topic="t"}', values: 0+500x40}
+      - {series: 'sluice_kafka_lag{job="sluice",stream="gaining",topic="t"}', values: 90000-500x40}
+      - {series: 'sluice_kafka_lag{job="sluice",stream="level",topic="t"}', values: 40x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="SluiceKafkaSourceBehind",stream="losing"}', value: 1}]}
 
   - name: alarms and stale models fire
     interval: 1m

@@ -106,19 +106,24 @@ func unserved(query, scrape string) (missing []string) {
 	return missing
 }
 
-func TestAGatewayServesEveryMetricThatAlertsAndDashboardName(t *testing.T) {
-	t.Parallel()
-	g := StartDev(t, "", "--demo") // It has a stream, traffic and models.
+func TestGatewaysServeEveryMetricThatAlertsAndDashboardName(t *testing.T) {
+	topic, _ := newTopicRig(t, 1)
+	topic.produce(idRecords(1, 3, 1)...)
+	// The demo has traffic and models, and the other a Kafka source.
+	gateways := []*Gateway{StartDev(t, "", "--demo"), topic.gateway(ordersTopic, growing)}
 	queries := dashboardQueries(t)
 	for _, rule := range alertRules(t) {
 		queries = append(queries, rule.Expr)
 	}
 	var missing []string
 	defer func() { equal(t, "what is not served", missing, nil) }()
-	scrape := func() string {
-		response := must(http.Get(g.URL + "/metrics"))
-		defer response.Body.Close()
-		return string(must(io.ReadAll(response.Body)))
+	scrape := func() (text string) {
+		for _, g := range gateways {
+			response := must(http.Get(g.URL + "/metrics"))
+			text += string(must(io.ReadAll(response.Body)))
+			succeed(t, response.Body.Close())
+		}
+		return text
 	}
 	Eventually(t, "every series is served", func() bool {
 		text := scrape()
