@@ -24,6 +24,9 @@ var (
 	errAgain = errors.New("finish the batch again")
 	// errHeld says that a widening holds intake.
 	errHeld = errors.New("intake is held")
+	// errSwollen says that a frame has outgrown what its request's memory answers
+	// for. It is a refusal so that it passes through a run, and no caller sees it.
+	errSwollen = refuse(Unavailable, "try_again", "the batch must wait its turn; send it again")
 )
 
 // Append returns once b is durable. If ctx ends first, b may still be stored;
@@ -104,7 +107,10 @@ func (sub *submission) run(ctx context.Context) {
 		sub.key = xxh3.HashString128(sub.batch.Key).Bytes()
 	}
 	for {
-		switch sub.err = sub.attempt(ctx); {
+		if sub.err = sub.attempt(ctx, false); errors.Is(sub.err, errSwollen) {
+			sub.err = sub.attemptSwollen(ctx)
+		}
+		switch {
 		case errors.Is(sub.err, errAgain):
 		case errors.Is(sub.err, errHeld):
 			if sub.err = sub.shard.awaitIntake(ctx); sub.err != nil {
@@ -114,6 +120,24 @@ func (sub *submission) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// attemptSwollen stores a batch whose frame is far larger than itself, as when
+// each of many dead letters repeats a descriptor. Only one such frame is in
+// memory at a time. The session's earlier batches are queued by now, so the
+// holder of the turn waits for nobody who wants it.
+func (sub *submission) attemptSwollen(ctx context.Context) error {
+	s := sub.shard
+	swelling := s.stream.gateway.swelling
+	if err := swelling.take(ctx); err != nil {
+		return err
+	}
+	defer swelling.release()
+	err := sub.attempt(ctx, true)
+	if err == nil {
+		_ = s.log.Sync(s.ctx, sub.barrier) //nolint:contextcheck // The frame stays if its sender leaves. answer reports a failure.
+	}
+	return err
 }
 
 func (sub *submission) keyed() bool { return sub.batch.Producer == "" && sub.batch.Key != "" }
@@ -130,7 +154,7 @@ func (s *shard) awaitIntake(ctx context.Context) error {
 
 // attempt judges the batch twice: before the work of finishing it, so that a
 // repeat is never validated, and again as it is queued.
-func (sub *submission) attempt(ctx context.Context) error {
+func (sub *submission) attempt(ctx context.Context, maySwell bool) error {
 	s := sub.shard
 	st := s.stream
 	dedupes := st.settings().Dedupe != nil
@@ -153,7 +177,7 @@ func (sub *submission) attempt(ctx context.Context) error {
 	unfit := errAgain
 	if !known && refusal == nil {
 		done := sub.trace.step("sluice.validate")
-		f, unfit = s.finish(ctx, &task{batch: &sub.batch, dedupes: dedupes})
+		f, unfit = s.finish(ctx, &task{batch: &sub.batch, dedupes: dedupes, maySwell: maySwell})
 		done()
 		defer f.release()
 	}

@@ -30,6 +30,8 @@ type task struct {
 	letters []*storedLetter
 	// dedupes says that the caller holds the stream's deduping turn.
 	dedupes bool
+	// maySwell says that the caller holds the gateway's swelling turn.
+	maySwell bool
 
 	shard   *shard
 	id      micros
@@ -206,6 +208,9 @@ func (w *finisher) add(kind, rows int, lines []byte) error {
 	if sec := f.head.sections[len(f.head.sections)-1]; sec.stored > snowpipe.MaxWireBytes || sec.size > snowpipe.MaxPlainBytes {
 		return refuse(TooLarge, "finished_too_large", "once finished and compressed, a row or a dead letter does not fit the %d bytes "+
 			"that Snowflake takes at once; shorten the largest row, or the schema that is sent with it", snowpipe.MaxWireBytes)
+	}
+	if b := w.task.batch; b != nil && !w.task.maySwell && len(f.body) > 2*len(b.Data)+chunkBytes {
+		return errSwollen
 	}
 	return nil
 }

@@ -64,6 +64,8 @@ type Gateway struct {
 	// creating is held while streams are added or reconfigured, and widening
 	// while any column is widened.
 	creating, widening turn
+	// swelling is held from finishing a swollen frame until it is durable.
+	swelling turn
 	// widened is the table whose column is being widened. Guarded by creating.
 	widened schema.Name
 
@@ -77,7 +79,7 @@ type Gateway struct {
 func New(ctx context.Context, o Options) (*Gateway, error) {
 	g := &Gateway{
 		observer: o.Observer, store: o.Store, cluster: o.Cluster, warehouse: o.Warehouse, client: o.Channels, logger: cmp.Or(o.Logger, slog.Default()),
-		creating: newTurn(), widening: newTurn(), streams: map[string]*stream{},
+		creating: newTurn(), widening: newTurn(), swelling: newTurn(), streams: map[string]*stream{},
 	}
 	g.settings.Store(o.Config)
 	var err error

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 )
 
 // noise returns text that the encoder finds nothing to shorten in.
@@ -35,4 +36,45 @@ func TestLargestRowIsRefusedOrDeliveredAndBlocksNoChannel(t *testing.T) {
 			w.wantDelivered(span(2-int(r.Accepted), 2)...)
 		})
 	}
+}
+
+// batchesInMemory counts the producers' batches that are queued and not yet durable.
+func (w *world) batchesInMemory() (n int) {
+	w.inShards("orders", func(s *shard) {
+		for _, p := range s.state.producers {
+			for _, batch := range p.recent {
+				if batch.offset > s.log.Durable() {
+					n++
+				}
+			}
+		}
+	})
+	return n
+}
+
+func TestBatchesThatSwellAreInMemoryOneAtATime(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		schema := noise(600 << 10) // Each letter repeats it.
+		var receipts []*Receipt
+		for _, producer := range []string{"p", "q"} {
+			sess := w.open(producer, 0)
+			for sequence := 1; sequence <= 4; sequence++ {
+				b := numbered("", sequence, rowsOf(len(receipts))+badRow+badRow)
+				if b.Format.Schema = schema; sequence%2 == 0 {
+					b.Data = []byte(large(string(b.Data)))
+				}
+				receipts = append(receipts, sess.Send(w.Context(), b))
+				synctest.Wait()
+				if queued := w.batchesInMemory(); queued > 1 {
+					w.Errorf("%d batches wait in memory", queued)
+				}
+			}
+		}
+		for _, r := range receipts {
+			_, err := r.Wait(w.Context())
+			w.ok(err)
+		}
+		w.wantDeliveredInAnyOrder(span(0, 7)...)
+		w.wantRows(Rows{Received: 24, Committed: 8, DeadLettered: 16})
+	})
 }
