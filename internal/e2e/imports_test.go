@@ -22,7 +22,7 @@ var rooms = []string{
 	"server/internal/ingest",
 	"channels",
 	"internal/bench",
-	"internal/preflight", "internal/models", "internal/warehouse", "internal/snowpipe",
+	"internal/preflight", "internal/connectimport", "internal/models", "internal/warehouse", "internal/snowpipe",
 	"internal/shardlog", "internal/kafkaconn", "internal/auth", "internal/config",
 	"internal/sample",
 	"internal/inputs", "internal/rowplan", "internal/transform", "internal/cast", "internal/format", "internal/schema", "internal/snowsql",

@@ -94,7 +94,9 @@ streams:
   grown: {create: true, columns: {v: VARCHAR}, transform: "SELECT REPEAT('x', $1:n::INT) AS v"}
   wide: {create: true, on_new_field: add}`)
 	const good = `{"v":1}` + "\n"
-	nested := func(depth int) string { return `{"v":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}\n" }
+	nested := func(depth int) string {
+		return `{"v":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}\n"
+	}
 	var columns strings.Builder
 	for i := range 1000 {
 		fmt.Fprintf(&columns, `,"c%d":1`, i)
