@@ -21,6 +21,7 @@ type topicRig struct {
 	*testing.T
 	Account
 	broker   string
+	source   string // its name
 	client   *kgo.Client
 	admin    *kadm.Client
 	registry *srfake.Registry
@@ -37,7 +38,7 @@ func newTopicRig(t *testing.T, partitions int32, options ...kfake.Opt) (*topicRi
 }
 
 func rigOn(t *testing.T, broker string, account Account) *topicRig {
-	r := &topicRig{T: t, Account: account, broker: broker, registry: srfake.New()}
+	r := &topicRig{T: t, Account: account, broker: broker, source: "main", registry: srfake.New()}
 	t.Cleanup(r.registry.Close)
 	r.client = r.newClient()
 	r.admin = kadm.NewClient(r.client)
@@ -66,8 +67,11 @@ func (r *topicRig) remakeTopic(name string, partitions int32) {
 
 // config gives the source the keys in source, and the stream orders those in stream.
 func (r *topicRig) config(source, stream string) string {
-	return fmt.Sprintf("kafka_sources: {main: {brokers: [%s], registry: {url: %q}, interval: 100ms, %s}}\nstreams: {orders: {create: true, %s}}",
-		r.broker, r.registry.URL(), source, stream)
+	if !strings.Contains(source, "interval") {
+		source += ", interval: 100ms"
+	}
+	return fmt.Sprintf("kafka_sources: {%s: {brokers: [%s], registry: {url: %q}, %s}}\nstreams: {orders: {create: true, %s}}",
+		r.source, r.broker, r.registry.URL(), source, stream)
 }
 
 func (r *topicRig) gateway(source, stream string) *Gateway {

@@ -60,11 +60,16 @@ func TestSourceResumesFromItsTokenWhateverTheGroupSays(t *testing.T) {
 
 func TestGatewayWithAnotherDiskKeepsOutAndSaysWhy(t *testing.T) {
 	r, _ := newTopicRig(t, 4)
+	r.keepsASecondDiskOut()
+}
+
+func (r *topicRig) keepsASecondDiskOut() {
+	t, takeOver := r.T, "start: {group: sluice-source-"+r.source+", table: true}"
 	r.produce(idRecords(1, 40, 4)...)
 	first := r.gateway(ordersTopic, growing)
 	r.caughtUp(first, "orders", 40)
 	second := r.gateway(ordersTopic, growing)
-	contains(t, r.blocked(second, "separate disk").Remedy, "buffer.kafka", "start: {group: sluice-source-main, table: true}")
+	contains(t, r.blocked(second, "separate disk").Remedy, "buffer.kafka", takeOver)
 	r.produce(idRecords(41, 80, 4)...)
 	r.caughtUp(first, "orders", 80)
 
@@ -73,7 +78,7 @@ func TestGatewayWithAnotherDiskKeepsOutAndSaysWhy(t *testing.T) {
 	r.produce(idRecords(81, 120, 4)...)
 	awaitStream(t, first, "orders", "holds rows back", func(s sourcedStatus) bool { return s.Rows.Pending == 40 })
 	first.Kill()
-	r.reload(second, ordersTopic+", group: successor, start: {group: sluice-source-main, table: true}", growing)
+	r.reload(second, ordersTopic+", group: successor, "+takeOver, growing)
 	r.caughtUp(second, "orders", 40)
 	r.holdsOnce("orders", 120)
 }
