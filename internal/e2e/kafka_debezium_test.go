@@ -110,7 +110,7 @@ func TestDebeziumOnPostgreSQLGivesTheSourcesTable(t *testing.T) {
 	equal(t, "changes, tombstones and refusals", fmt.Sprint(a.Accepted, a.Filtered, a.Errors), "19 3 []")
 	p.generate("new current-state --stream products --key ID --name NOW")
 	for _, columns := range [][2]string{
-		{"status", "status"}, {"total::TEXT", "TO_VARCHAR(total, 'FM9990.00')"}, {"(rate * 1000)::INT::TEXT", "(rate * 1000)::INT::STRING"},
+		{"status", "status"}, {"total::TEXT", "total::STRING"}, {"(rate * 1000)::INT::TEXT", "(rate * 1000)::INT::STRING"},
 		{"due::TEXT", "due::STRING"}, {"to_char(placed, 'YYYY-MM-DD HH24:MI:SS.US')", "TO_VARCHAR(placed, 'YYYY-MM-DD HH24:MI:SS.FF6')"},
 		{"(extract(epoch FROM paid) * 1e6)::BIGINT::TEXT", "DATE_PART(epoch_microsecond, paid)::STRING"},
 		{"to_char(slot, 'HH24:MI:SS.MS')", "TO_VARCHAR(slot, 'HH24:MI:SS.FF3')"}, {"doc->>'n'", "doc:n::STRING"},

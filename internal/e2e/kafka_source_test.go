@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
@@ -169,6 +170,23 @@ func (r *topicRig) reportsDeletedRecords() {
 	r.caughtUp(g, "orders", 15)
 	g.Restart()
 	contains(r, fmt.Sprint(r.caughtUp(g, "orders", 15).Alarms), "deleted 15 offsets of partition 0")
+}
+
+func TestOffsetsThatTheBrokerReusedAreReadAgain(t *testing.T) {
+	r, cluster := newTopicRig(t, 1)
+	r.produce(idRecords(1, 10, 1)...)
+	g := r.gateway(ordersTopic, growing)
+	r.caughtUp(g, "orders", 10)
+	g.Kill()
+	// The broker says once that the leader we read from wrote only six records, so the other four are new.
+	cluster.ControlKey(int16(kmsg.OffsetForLeaderEpoch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		response, _ := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+		response.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{Topic: "orders", Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{EndOffset: 6}}}}
+		return response, nil, true
+	})
+	g.Start()
+	r.caughtUp(g, "orders", 14)
+	g.Await("ERROR.*reused their offsets.*from=6 to=9")
 }
 
 func TestBadRecordMakesOneDeadLetterThatReplaysOnce(t *testing.T) {
