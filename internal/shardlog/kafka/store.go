@@ -148,11 +148,11 @@ func (s *Store) audit(ctx context.Context) {
 		}
 		objections := s.unsafe(ctx, slices.Collect(maps.Keys(logs)), func(name string, t topic) {
 			if l := logs[name]; !l.birth.in(t) && time.Since(l.openedAt) > propagationTime {
-				l.fail(errGone(l.birth, t))
+				_ = l.fail(errGone(l.birth, t))
 			}
 		})
 		for name, err := range objections {
-			logs[name].fail(err)
+			_ = logs[name].fail(err)
 		}
 	}
 }

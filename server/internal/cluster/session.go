@@ -214,7 +214,7 @@ func (n *Node) serveSession(ctx context.Context, c *conn, r *request) {
 		c.writeAnswer(new(answer).refusing(err), true)
 		return
 	}
-	defer s.Close(ctx, false) //nolint:errcheck // Only a release can fail.
+	defer s.Close(ctx, false) // Only a release can fail.
 	c.writeAnswer(&answer{Opened: &Opened{s.Generation, s.Status, s.Schema}}, true)
 
 	ctx, cancel := context.WithCancel(ctx)
