@@ -1,7 +1,7 @@
 # Sourced by the sdks step: checks the Java SDK and installs its jar. The POM
 # makes every compiler warning an error.
-export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS:-}"
-maven() { mvn --batch-mode --quiet -Dstyle.color=never --file "$build/pom.xml" "$@"; }
+export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djansi.noreset=true ${MAVEN_OPTS:-}"
+maven() { mvn --batch-mode --quiet --file "$build/pom.xml" "$@"; }
 pinned() { sed -n "s|.*<$1.version>\(.*\)</$1.version>.*|\1|p" client/java/pom.xml; }
 cp client/java/pom.xml "$build"
 

@@ -116,12 +116,14 @@ func (s *sdkScenario) resendsWhatAKillLeftUnanswered() {
 	s.orders <- s.more(400)
 	Eventually(s.t, "a window is stored", func() bool { return s.stored("exact", sdkProducer) >= answered+window })
 	equal(s.t, "batches sent with no answer", s.stored("exact", sdkProducer)-answered, window)
-	equal(s.t, "sends that overran the buffer", len(s.reports), 0)
 	s.g.Kill()
 	s.network.losing.Store(false)
 	s.g.Start()
 
-	equal(s.t, "error of the sends", s.await().Error, "")
+	const buffered = 200 // More rows than the buffer holds.
+	if r := s.await(); r.Error != "" || must(strconv.Atoi(r.Token)) < s.rows-buffered {
+		s.t.Errorf("the sends failed, or did not wait for room: %+v", r)
+	}
 	r := s.do(flushOrder)
 	equal(s.t, "duplicates, accepted rows and token", []any{r.Duplicates, r.Accepted, r.Token}, []any{window, s.rows, strconv.Itoa(s.rows)})
 }
@@ -229,7 +231,8 @@ func (s *sdkScenario) stopsAtARefusal() {
 	equal(s.t, "a stream outside the token", s.try(s.open("private", "")).Error, "forbidden")
 	s.setTokens("never-valid")
 	equal(s.t, "a token that stays bad", s.try(s.open("loose", "")).Error, "unauthenticated")
-	s.setTokens(s.token)
+	s.setTokens("stale", "", "stale", s.token)
+	equal(s.t, "bad tokens on both sides of an outage", s.try(s.open("loose", ""), closeOrder).Error, "")
 }
 
 func (s *sdkScenario) goesOnFromALostDiskOnlyIfAllWasCommitted() {

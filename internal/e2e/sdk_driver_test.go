@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -83,14 +84,14 @@ type sdkDriver struct {
 	exited  chan error // Nil for a driver that is no process.
 
 	mu     sync.Mutex
-	tokens []string // Each is given once, except the last.
+	tokens []string // Each is given once, except the last. An empty one is a failure.
 }
 
 func newSDKDriver(t *testing.T, form sdkForm) *sdkDriver {
 	d := &sdkDriver{t: t, orders: make(chan sdkOrder, 1), reports: make(chan sdkReport, 1)}
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /next", d.serveNext)
-	routes.HandleFunc("POST /token", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, d.nextToken()) })
+	routes.HandleFunc("POST /token", d.serveToken)
 	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `<!doctype html><meta charset="utf-8"><script type="module" src="/page.js"></script>`)
 	})
@@ -133,12 +134,23 @@ func (d *sdkDriver) setTokens(tokens ...string) {
 	d.tokens = tokens
 }
 
-func (d *sdkDriver) nextToken() string {
+func (d *sdkDriver) serveToken(w http.ResponseWriter, r *http.Request) {
+	token, err := d.nextToken(r.Context())
+	if err != nil {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	fmt.Fprint(w, token)
+}
+
+func (d *sdkDriver) nextToken(context.Context) (string, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	token := d.tokens[0]
 	d.tokens = d.tokens[min(1, len(d.tokens)-1):]
-	return token
+	if token == "" {
+		return "", errors.New("no token just now")
+	}
+	return token, nil
 }
 
 func (d *sdkDriver) startProgram(dir string, command []string) {

@@ -79,7 +79,7 @@ func (d *goDriver) obey(ctx context.Context, o sdkOrder) (err error) {
 }
 
 func (d *goDriver) open(ctx context.Context, o sdkOrder) error {
-	settings := client.Options{Token: func(context.Context) (string, error) { return d.nextToken(), nil }}
+	settings := client.Options{Token: d.nextToken}
 	if o.CA != "" {
 		settings.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
 		settings.TLS.RootCAs.AppendCertsFromPEM([]byte(o.CA))

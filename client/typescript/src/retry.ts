@@ -21,11 +21,11 @@ export class RetryPolicy {
     if (progressed || this.#failingSince === undefined) {
       [this.#failingSince, this.#backoffMs, this.#tokenRefused] = [now, minBackoffMs, false];
     }
-    if (error.code === "unauthenticated" && this.#renewsToken && !this.#tokenRefused) {
-      this.#tokenRefused = true; // It may just have expired.
-    } else if (!error.retryable) {
-      return undefined;
-    }
+    // A token may just have expired, and a long outage outlasts many: only two in a row are final.
+    const refused = error.code === "unauthenticated";
+    const renew = refused && this.#renewsToken && !this.#tokenRefused;
+    this.#tokenRefused = refused;
+    if (!error.retryable && !renew) return undefined;
     if (now - this.#failingSince >= this.#retryForMs) {
       error.message += `; gave up after retrying for ${this.#retryForMs} ms`;
       return undefined;

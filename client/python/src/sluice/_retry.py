@@ -19,9 +19,11 @@ class RetryPolicy:
         """Returns how long to wait before the next call, or None if error is final."""
         if progressed or self._failing_since is None:
             self._failing_since, self._backoff, self._token_refused = now, MIN_BACKOFF, False
-        if error.code == "unauthenticated" and self._renews_token and not self._token_refused:
-            self._token_refused = True  # It may just have expired.
-        elif not error.retryable:
+        # A token may just have expired, and a long outage outlasts many: only two in a row are final.
+        refused = error.code == "unauthenticated"
+        renew = refused and self._renews_token and not self._token_refused
+        self._token_refused = refused
+        if not (error.retryable or renew):
             return None
         if self._retry_for is not None and now - self._failing_since >= self._retry_for:
             error.message += f"; gave up after retrying for {self._retry_for:g} s"

@@ -26,9 +26,11 @@ final class RetryPolicy {
       backoffMillis = MIN_BACKOFF_MILLIS;
       tokenRefused = false;
     }
-    if (error.code().equals("unauthenticated") && renewsToken && !tokenRefused) {
-      tokenRefused = true; // It may just have expired.
-    } else if (!error.retryable()) {
+    // A token may just have expired, and a long outage outlasts many: only two in a row are final.
+    boolean refused = error.code().equals("unauthenticated");
+    boolean renew = refused && renewsToken && !tokenRefused;
+    tokenRefused = refused;
+    if (!error.retryable() && !renew) {
       throw error;
     }
     if (retryFor != null && Duration.ofNanos(nowNanos - failingSinceNanos).compareTo(retryFor) >= 0) {
