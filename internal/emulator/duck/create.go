@@ -23,6 +23,7 @@ var properties = map[snowsql.Kind]string{
 	snowsql.KindTable:        "CHANGE_TRACKING? ERROR_LOGGING? ENABLE_SCHEMA_EVOLUTION? DATA_RETENTION_TIME_IN_DAYS MAX_DATA_EXTENSION_TIME_IN_DAYS",
 	snowsql.KindView:         "CHANGE_TRACKING?",
 	snowsql.KindPipe:         "",
+	snowsql.KindStage:        "",
 	snowsql.KindDynamicTable: "TARGET_LAG WAREHOUSE REFRESH_MODE INITIALIZE SCHEDULER DATA_RETENTION_TIME_IN_DAYS MAX_DATA_EXTENSION_TIME_IN_DAYS",
 }
 

@@ -42,6 +42,7 @@ SET lock_configuration = true;
 CREATE TABLE IF NOT EXISTS header (version INTEGER, last_id BIGINT);
 CREATE TABLE IF NOT EXISTS objects (id BIGINT, body VARCHAR);
 CREATE TABLE IF NOT EXISTS channels (pipe_id BIGINT, name VARCHAR, body VARCHAR);
+CREATE TABLE IF NOT EXISTS loads (table_id BIGINT, file VARCHAR, loaded BIGINT);
 CREATE TABLE IF NOT EXISTS refreshes (table_id BIGINT, data_timestamp BIGINT, body VARCHAR);
 CREATE TABLE IF NOT EXISTS ` + translate.ErrorTable + ` (table_id BIGINT, c0 BIGINT, c1 VARCHAR, c2 DECIMAL(38,0), c3 VARCHAR, c4 VARCHAR);`
 
@@ -137,7 +138,10 @@ func (e *Engine) start(ctx context.Context) error {
 			cat.Put(o)
 		}
 		e.syncUsers(cat)
-		return err
+		if err != nil {
+			return err
+		}
+		return t.sweepStages()
 	})
 }
 

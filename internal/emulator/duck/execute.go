@@ -46,9 +46,9 @@ func (e *Engine) Execute(ctx context.Context, session *sqlapi.Session, r sqlapi.
 		return err
 	}
 	switch stmt := stmt.(type) {
-	case *snowsql.Query, *snowsql.Show, *snowsql.Describe, *snowsql.Use, *snowsql.Transaction:
+	case *snowsql.Query, *snowsql.Show, *snowsql.Describe, *snowsql.Use, *snowsql.Transaction, *snowsql.Put:
 		err = e.read(ctx, work)
-	case *snowsql.Insert, *snowsql.Update, *snowsql.Delete, *snowsql.Merge, *snowsql.Truncate:
+	case *snowsql.Insert, *snowsql.Update, *snowsql.Delete, *snowsql.Merge, *snowsql.Truncate, *snowsql.Copy, *snowsql.List, *snowsql.Remove:
 		err = e.write(ctx, rowsOnly, work)
 	case *snowsql.Alter:
 		switch {
@@ -117,13 +117,21 @@ func (s *statement) execute(stmt snowsql.Statement) (*sqlapi.Result, error) {
 		return s.describe(stmt)
 	case *snowsql.Show:
 		return s.show(stmt)
+	case *snowsql.Put:
+		return s.put(stmt)
+	case *snowsql.Copy:
+		return s.copy(stmt)
+	case *snowsql.List:
+		return s.listFiles(stmt)
+	case *snowsql.Remove:
+		return s.removeFiles(stmt)
 	case *snowsql.Transaction:
 		if stmt.Op == "BEGIN" {
 			return nil, errTransactions
 		}
 		return done(), nil
 	}
-	return nil, sqlerr.NotEmulated("stages or file loads")
+	return nil, sqlerr.NotEmulated("this kind of statement")
 }
 
 var errTransactions = sqlerr.NotEmulated("transactions of several statements; each commits by itself")
@@ -279,6 +287,9 @@ func (s *statement) truncate(stmt *snowsql.Truncate) error {
 		return err
 	}
 	s.touched = append(s.touched, o.ID)
+	if err := s.forgetLoads(o); err != nil {
+		return err
+	}
 	return s.run("DELETE FROM " + translate.TableName(o))
 }
 

@@ -26,6 +26,7 @@ var privileges = map[snowsql.Kind][]string{
 	snowsql.KindWarehouse:    {"USAGE", "OPERATE", "MONITOR", "MODIFY"},
 	snowsql.KindTable:        {"SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "EVOLVE SCHEMA", "SELECT ERROR TABLE"},
 	snowsql.KindView:         {"SELECT", "REFERENCES"},
+	snowsql.KindStage:        {"READ", "WRITE"},
 	snowsql.KindPipe:         {"OPERATE", "MONITOR"},
 	snowsql.KindDynamicTable: {"SELECT", "OPERATE", "MONITOR"},
 }

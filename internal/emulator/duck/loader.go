@@ -33,6 +33,7 @@ type loader struct {
 	exact, folded map[string]int // positions in columns; folded is nil if case matters
 	defaults      []*translate.Plan
 	binaryFormat  string
+	noNullText    bool // \N is text like any other
 }
 
 func (t *tx) compileLoader(holder, table *catalog.Object, now time.Time) (*loader, error) {
@@ -165,10 +166,11 @@ func (b *batch) fill(line string) error {
 		return sqlerr.BadJSON.Errorf("Error parsing JSON: a row must be an object")
 	}
 	clear(b.given)
+	load := either(b.noNullText, sqlvalue.LoadAsWritten, sqlvalue.Load)
 	for key, field := range object.Members() {
 		if i, ok := b.position(key); ok {
 			c := &b.columns[i]
-			v, err := sqlvalue.Load(field, c.Type, b.binaryFormat)
+			v, err := load(field, c.Type, b.binaryFormat)
 			if err != nil {
 				e := sqlerr.From(err)
 				return e.Errorf("%s, in column %s", e.Message, c.Name)

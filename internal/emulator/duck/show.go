@@ -106,6 +106,7 @@ func (s *statement) list(kind snowsql.Kind, objects []*catalog.Object) (*sqlapi.
 	r := newReport(cmp.Or(map[snowsql.Kind]string{
 		snowsql.KindSchema: "created_on:time, name, database_name, owner, comment",
 		anyRelation:        inSchema + "comment, kind, owner, is_dynamic, is_iceberg",
+		snowsql.KindStage:  inSchema + "owner, comment",
 		snowsql.KindView:   inSchema + "owner, comment, text",
 		snowsql.KindPipe:   inSchema + "definition, owner, comment, kind",
 		snowsql.KindTable: inSchema + "kind, comment, cluster_by, rows:number, bytes:number, owner, change_tracking, " +

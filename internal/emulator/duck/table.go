@@ -205,6 +205,9 @@ func (t *tx) dropStoredColumn(o *catalog.Object, c catalog.Column) error {
 }
 
 func (t *tx) dropStorage(o *catalog.Object) error {
+	if err := t.forgetLoads(o); err != nil {
+		return err
+	}
 	sql := ""
 	for _, c := range o.Columns {
 		sql += dropSequence(c)

@@ -60,4 +60,13 @@ type Result struct {
 	Type    StatementType
 	Columns []sqlvalue.Column
 	Rows    [][]any
+	// Upload, for PUT, takes the place of the rest.
+	Upload *Upload
+}
+
+// Upload tells a driver to copy local files into a folder. It does not say when it has.
+type Upload struct {
+	Source, Folder      string
+	Compression         string // of the source, in lower case
+	Compress, Overwrite bool
 }

@@ -141,6 +141,13 @@ func (s *Server) execute(ctx context.Context, sess *session, queryID string, bod
 		e := sqlerr.From(err)
 		return failure(fmt.Sprintf("%06d", e.Number), e.Message, object{"sqlState": e.State, "queryId": queryID})
 	}
+	if u := result.Upload; u != nil {
+		return success(object{
+			"queryId": queryID, "command": "UPLOAD", "src_locations": []string{u.Source}, "parallel": 1,
+			"autoCompress": u.Compress, "sourceCompression": u.Compression, "overwrite": u.Overwrite,
+			"stageInfo": object{"locationType": "LOCAL_FS", "location": u.Folder},
+		})
+	}
 	state := sess.state
 	return success(object{
 		"queryId": queryID, "queryResultFormat": "json", "statementTypeId": result.Type,

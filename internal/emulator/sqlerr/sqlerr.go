@@ -70,6 +70,7 @@ var (
 	BadArgument    = Code{100096, "22000"}
 	DuplicateKey   = Code{100103, "22000"}
 	BadTime        = Code{100108, "22007"}
+	NoFile         = Code{100112, "22000"}
 	BadBinary      = Code{100115, "22000"}
 )
 

@@ -35,9 +35,15 @@ var loadZone, _ = Zone("America/Los_Angeles")
 // matches by name does. It differs from a SQL cast wherever Snowpipe Streaming
 // is known to. binaryFormat is BASE64 or HEX.
 func Load(j JSON, to Type, binaryFormat string) (any, error) {
-	switch kind := j.Kind(); {
-	case j == `"\\N"`:
+	if j == `"\\N"` {
 		return nil, nil
+	}
+	return LoadAsWritten(j, to, binaryFormat)
+}
+
+// LoadAsWritten is Load under NULL_IF = (), where no string stands for NULL.
+func LoadAsWritten(j JSON, to Type, binaryFormat string) (any, error) {
+	switch kind := j.Kind(); {
 	case kind == Text && to.Kind == Binary:
 		b, err := DecodeBinary(j.Text(), binaryFormat)
 		if err != nil {
