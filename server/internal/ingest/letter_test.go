@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/letter"
 )
 
 const capped = "rules: {id: {max: 100}}"
@@ -180,7 +182,7 @@ func TestReplayedLetterThatCannotBeDeletedIsNotReplayedAgain(t *testing.T) {
 
 func TestOversizedAndBinaryOriginalsComeBackWhole(t *testing.T) {
 	inWorld(t, orders()+"limits: {row_bytes: 1MiB}", func(w *world) {
-		huge, binary := `{"id":1,"note":"`+strings.Repeat("é", pieceBytes)+`"}`, "{\"id\":\xff\x00}"
+		huge, binary := `{"id":1,"note":"`+strings.Repeat("é", letter.PieceBytes)+`"}`, "{\"id\":\xff\x00}"
 		w.send(plain(huge + "\n" + binary + "\n" + `\N`))
 		letters := w.letters()
 		w.equal("rows of the dead-letter table", len(w.ids(letterTable)), 5)
@@ -191,7 +193,7 @@ func TestOversizedAndBinaryOriginalsComeBackWhole(t *testing.T) {
 		w.reload(orders())
 		w.equal("replayed", w.replay(LetterFilter{}).Replayed, uint64(1))
 		w.wantDelivered(1)
-		w.equal("the value's size", len(w.values("orders", "NOTE")[0]), 2*pieceBytes)
+		w.equal("the value's size", len(w.values("orders", "NOTE")[0]), 2*letter.PieceBytes)
 		w.equal("letters", len(w.letters()), 2)
 	})
 }

@@ -85,6 +85,9 @@ func (g *Gateway) settle(ctx context.Context, stream string, filter LetterFilter
 // they have had fair time to.
 func (g *Gateway) withLetters(ctx context.Context, stream string) (*stream, error) {
 	st, err := g.find(stream)
+	if err != nil && g.hasLetters(ctx, stream) {
+		st, err = g.writable(ctx, stream)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +103,22 @@ func (g *Gateway) withLetters(ctx context.Context, stream string) (*stream, erro
 		return nil, errStopping()
 	}
 	return st, ctx.Err()
+}
+
+// hasLetters reports whether a stream that the wildcard has yet to make has dead
+// letters all the same, as after a load in file mode.
+func (g *Gateway) hasLetters(ctx context.Context, stream string) bool {
+	name, err := FoldName(stream)
+	settings, _, ok := g.config().Stream(name)
+	if err != nil || !ok {
+		return false
+	}
+	target, err := g.config().TargetOf(name, settings)
+	if err != nil {
+		return false
+	}
+	groups, err := g.warehouse.LetterGroups(ctx, LetterQuery{Table: target.LetterTable, Stream: name})
+	return err == nil && len(groups) > 0
 }
 
 func (s *shard) awaitLetters(ctx context.Context, through position) error {
