@@ -34,6 +34,7 @@ type sender struct {
 	wait, replaced, again bool
 	retryFor              time.Duration
 	input                 *inputFlags
+	files                 *fileMode
 
 	gateway *client.Client
 	reached bool
@@ -50,11 +51,14 @@ Avro are recognised, plain, gzip or zstd. The file - is standard input.
 The gateway remembers how far each path was sent. Run the same command again and an
 interrupted file resumes, a grown one sends its new rows, and a finished one nothing.
 
+With --bulk, for backfills, the rows are checked here and loaded by PUT and COPY. That
+needs --config and no gateway, and a journal on this machine remembers the files.
+
 Exit codes: 0, all rows taken; 2, some refused; 1, failure.`,
-		Example: "  sluice send payments monday.ndjson.gz exports/ --wait\n  some-query | sluice send payments -",
+		Example: "  sluice send payments monday.ndjson.gz exports/ --wait\n  some-query | sluice send payments -\n  sluice send payments 2025/ --bulk --config sluice.yaml",
 		Args:    cobra.MinimumNArgs(2),
 	}
-	s := &sender{remote: addRemoteFlags(cmd), input: addInputFlags(cmd)}
+	s := &sender{remote: addRemoteFlags(cmd), input: addInputFlags(cmd), files: addFileModeFlags(cmd)}
 	flags := cmd.Flags()
 	flags.BoolVar(&s.wait, "wait", false, "return only once Snowflake has committed the rows")
 	flags.BoolVar(&s.replaced, "replaced", false, "send a file whole if it is no longer what was sent from its path")
@@ -62,11 +66,17 @@ Exit codes: 0, all rows taken; 2, some refused; 1, failure.`,
 	flags.StringVar(&s.producer, "producer", "send", "`NAME` that begins the files' producer names; give each machine its own if their paths are alike")
 	flags.DurationVar(&s.retryFor, "retry-for", 5*time.Minute, "how long to keep trying a gateway that has gone away or is full; 0 is for ever")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := s.files.check(cmd); err != nil {
+			return err
+		}
 		list, err := s.input.expand(cmd, args[1:])
 		if err != nil {
 			return err
 		}
 		s.stream, s.report = args[0], newSendReport(cmd.OutOrStdout(), cmd.ErrOrStderr(), list)
+		if s.files.on {
+			return s.runBulk(cmd.Context(), list)
+		}
 		return s.run(cmd.Context(), list)
 	}
 	return cmd
@@ -137,6 +147,8 @@ func (s *sender) run(ctx context.Context, list []inputs.Input) (err error) {
 	return s.report.finish(s.stream, s.wait, err)
 }
 
+func (s *sender) producerOf(in inputs.Input) string { return s.producer + ":" + in.ID() }
+
 func (s *sender) open(ctx context.Context, in inputs.Input, kind format.Kind) (*client.Producer, error) {
 	o := client.ProducerOptions{
 		Format:   client.Format{Name: kind.String(), DescriptorSet: s.input.spec.Descriptor, Message: s.input.spec.Message},
@@ -145,7 +157,7 @@ func (s *sender) open(ctx context.Context, in inputs.Input, kind format.Kind) (*
 	if in.Path == "" {
 		o.NamePrefix = s.producer
 	} else {
-		o.Name, o.Permanent = s.producer+":"+in.ID(), true
+		o.Name, o.Permanent = s.producerOf(in), true
 	}
 	openCtx, cancel := context.WithTimeout(ctx, sendOpenTimeout)
 	defer cancel()
@@ -175,7 +187,7 @@ func (s *sender) send(ctx context.Context, in inputs.Input) (committed bool, err
 	}
 
 	if in.Path != "" {
-		err = s.resume(reader, producer.Status())
+		err = s.resume(in, reader, producer.Status())
 	}
 	for err == nil {
 		var batch []byte
@@ -206,9 +218,12 @@ func closeProducer(ctx context.Context, producer *client.Producer) error {
 }
 
 // resume moves past what the gateway has of a file.
-func (s *sender) resume(reader *inputs.Reader, status client.Status) error {
-	if err := reader.Rewind(status.MaxBatchBytes); err != nil || status.OffsetToken == "" || s.again {
+func (s *sender) resume(in inputs.Input, reader *inputs.Reader, status client.Status) error {
+	if err := reader.Rewind(status.MaxBatchBytes); err != nil || s.again {
 		return err
+	}
+	if status.OffsetToken == "" {
+		return s.refuseLoaded(in, reader, status.MaxBatchBytes)
 	}
 	token, err := inputs.ParseToken(status.OffsetToken)
 	if err != nil {
@@ -217,7 +232,9 @@ func (s *sender) resume(reader *inputs.Reader, status client.Status) error {
 	if err = reader.Resume(token); err == nil {
 		s.report.resumed()
 	} else if errors.Is(err, inputs.ErrReplaced) && s.replaced {
-		return reader.Rewind(status.MaxBatchBytes)
+		if err = reader.Rewind(status.MaxBatchBytes); err == nil {
+			err = s.refuseLoaded(in, reader, status.MaxBatchBytes)
+		}
 	}
 	return err
 }
@@ -246,6 +263,8 @@ func (s *sender) explain(in inputs.Input, err error) error {
 			"  - if its rows are all new, run this again with --replaced, which sends it whole;\n"+
 			"  - if it is the old file with changes, put only the new rows in a file of another name, and send that;\n"+
 			"  - or put the earlier file back, and it resumes.")
+	case errors.Is(err, errLoadedInBulk):
+		return withRemedy(stopped, "Files and streaming do not know each other's rows. Go on with --bulk, or add --again to send it whole all the same.")
 	case errors.Is(err, client.ErrFenced):
 		return withRemedy(stopped, "Another run has taken over this file, and goes on from where this one stopped.")
 	case s.report.current().batches == 0:

@@ -10,11 +10,12 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bulk"
 	"github.com/sluice/sluice/internal/inputs"
 )
 
 // refusalsShown is how many refused rows of each file are listed.
-const refusalsShown = 20
+const refusalsShown = bulk.RefusalsKept
 
 // sendReport is what sluice send tells the person who runs it. Results arrive
 // from one producer at a time, and are read once that is closed.
@@ -92,15 +93,33 @@ func (r *sendReport) refusals(offsetToken string, rows []client.RowError) {
 	f := r.current()
 	token, _ := inputs.ParseToken(offsetToken) // It is ours.
 	for _, e := range rows[:min(len(rows), refusalsShown-len(f.refusals))] {
-		f.refusals = append(f.refusals, fmt.Sprintf("%s:%d: %s", f.input.Label(), token.Shift+int64(e.Row), reason(e.Column, e.Message, e.Code)))
+		f.refuse(token.Shift+int64(e.Row), reason(e.Column, e.Message, e.Code))
 	}
+}
+
+func (f *fileReport) refuse(row int64, why string) {
+	f.refusals = append(f.refusals, fmt.Sprintf("%s:%d: %s", f.input.Label(), row, why))
+}
+
+// loaded takes the whole result of a file in file mode.
+func (r *sendReport) loaded(result bulk.Result) {
+	f := r.current()
+	f.batches, f.resumed = result.Parts, result.Resumed
+	f.accepted, f.rejected, f.skipped = result.Accepted, result.Rejected, result.Filtered
+	for _, e := range result.Refusals {
+		f.refuse(e.Row, reason(e.Column, e.Message, e.Code))
+	}
+}
+
+func (r *sendReport) note(line string) {
+	r.clear()
+	fmt.Fprintln(r.stderr, printable(line))
 }
 
 func (r *sendReport) retry(err error, _ time.Duration) {
 	if message := (unprefixed{err}).Error(); message != r.lastRetry {
 		r.lastRetry = message
-		r.clear()
-		fmt.Fprintf(r.stderr, "%s; retrying\n", printable(message))
+		r.note(message + "; retrying")
 	}
 }
 

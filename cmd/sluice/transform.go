@@ -73,14 +73,10 @@ Exit codes: 0, no row refused; 2, some refused; 1, failure.`,
 // A trial runs rows as a gateway would, against a table that exists only here.
 type trial struct {
 	stdout, stderr io.Writer
-	options        rowplan.Options
-	table          schema.Table
-	// unmade says that the table's columns are to come from the first rows.
-	unmade bool
-	runner rowplan.Runner
-	batch  rowplan.Batch
-	keys   map[[16]byte]bool
-	counts rowplan.Counts
+	rows           rowplan.Evolver
+	batch          rowplan.Batch
+	keys           map[[16]byte]bool
+	counts         rowplan.Counts
 }
 
 func (t *trial) prepare(ctx context.Context, cfg *config.Config, name string, offline bool) error {
@@ -88,7 +84,7 @@ func (t *trial) prepare(ctx context.Context, cfg *config.Config, name string, of
 	if !ok {
 		return fmt.Errorf("the configuration has no stream %s", name)
 	}
-	t.options, t.keys = stream.RowOptions(cfg.Limits), map[[16]byte]bool{}
+	t.rows.Options, t.keys = stream.RowOptions(cfg.Limits), map[[16]byte]bool{}
 	t.batch.Producer = "try"
 	if cfg.Snowflake.Account == "" {
 		offline, cfg.Snowflake.Database, cfg.Snowflake.Schema = true, "D", "S"
@@ -97,14 +93,14 @@ func (t *trial) prepare(ctx context.Context, cfg *config.Config, name string, of
 	if err != nil {
 		return err
 	}
+	var table schema.Table
 	if !offline {
-		if t.table, err = describeOnce(ctx, cfg.Snowflake, target.Table); err != nil {
+		if table, err = describeOnce(ctx, cfg.Snowflake, target.Table); err != nil {
 			fmt.Fprintf(t.stderr, "Table %s could not be described, so its columns are made up: %v\n", target.Table, err)
 		}
 	}
-	t.table.Columns = append(t.table.Columns, t.table.Lacks(target.Columns)...)
-	t.unmade = len(t.table.Columns) == 0
-	return nil
+	table.Columns = append(table.Columns, table.Lacks(target.Columns)...)
+	return t.rows.Use(table)
 }
 
 func describeOnce(ctx context.Context, account config.Snowflake, name schema.Name) (schema.Table, error) {
@@ -141,11 +137,10 @@ func (t *trial) read(ctx context.Context, in inputs.Input, options inputs.Option
 }
 
 func (t *trial) run(label string, shift int64) error {
-	plan, err := t.fit()
-	if err != nil {
+	if err := t.rows.Evolve(t.batch, t.alter); err != nil {
 		return err
 	}
-	counts, err := t.runner.Run(plan, t.batch, rowplan.Output{
+	counts, err := t.rows.Run(t.batch, rowplan.Output{
 		Chunk: func(lines []byte, _ int) error {
 			_, err := t.stdout.Write(lines)
 			return err
@@ -166,26 +161,15 @@ func (t *trial) run(label string, shift int64) error {
 	return err
 }
 
-// fit changes the table as the gateway would for the batch, and returns its plan.
-func (t *trial) fit() (*rowplan.Plan, error) {
-	options := t.options
-	if t.unmade {
-		options.OnNewField = rowplan.Add
-	}
-	plan, err := rowplan.Compile(t.table, options)
-	if err != nil {
-		return nil, err
-	}
-	changes, err := t.runner.Discover(plan, t.batch)
-	if err != nil {
-		return nil, err
-	}
+// alter returns the table as a gateway would change it.
+func (t *trial) alter(changes rowplan.Changes) (schema.Table, error) {
+	table := t.rows.Table()
+	table.Columns = slices.Clone(table.Columns)
 	for _, c := range slices.Concat(changes.Add, changes.Widen) {
 		fmt.Fprintf(t.stderr, "column %s would be %s\n", printable(c.Name), c.Type)
-		t.table.Columns = append(slices.DeleteFunc(t.table.Columns, func(old schema.Column) bool { return old.Name == c.Name }), c)
-		t.unmade = false
+		table.Columns = append(slices.DeleteFunc(table.Columns, func(old schema.Column) bool { return old.Name == c.Name }), c)
 	}
-	return rowplan.Compile(t.table, t.options)
+	return table, nil
 }
 
 func (t *trial) summarize() error {

@@ -208,3 +208,6 @@ func (c *Config) checkNames(at checker, name string, s Stream) (table schema.Nam
 	}
 	return table, true
 }
+
+// IsStreamName reports whether a name in lower case can be a stream's.
+func IsStreamName(name string) bool { return streamName.MatchString(name) }

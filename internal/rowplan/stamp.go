@@ -47,6 +47,9 @@ func clockOf(c schema.Column) clock {
 	return nowClock
 }
 
+// Stamps reports whether a column's default is one that a plan writes into each row itself.
+func Stamps(c schema.Column) bool { return clockOf(c) != noClock }
+
 // stamps holds what the gateway adds to a batch's lines, written out once for the batch. Times are in UTC.
 type stamps struct {
 	arena    format.Arena

@@ -42,6 +42,8 @@ const (
 	codeInternal     = 603
 	codeNotFound     = 2003
 	codeNoSuchObject = 2043
+	firstDataCode    = 100000
+	codeNoFile       = 100112
 
 	codeSessionGone    = 390111
 	codeSessionExpired = 390112
