@@ -44,7 +44,7 @@ func generateSchema() []byte {
 	root["definitions"] = object{
 		"variable": object{"type": "string", "pattern": `\$\{`},
 		"text":     object{"type": []string{"string", "number", "boolean", "null"}},
-		"boolean":  scalarForm("boolean", `[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF`),
+		"boolean":  scalarForm("boolean", `true|True|TRUE|false|False|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF`),
 		"integer":  scalarForm("integer", `[-+]?[0-9_]+`),
 		"size":     scalarForm("integer", number+`\s*([Bb]|[KkMmGgTt]([Ii][Bb]?|[Bb]))?`),
 		"duration": anyOf(object{"const": 0}, object{"type": "string", "pattern": `^\s*(0|([0-9.]+(ns|us|µs|ms|s|m|h|d))+)\s*$|\$\{`}),

@@ -119,7 +119,8 @@ func TestGatewaysServeEveryMetricThatAlertsAndDashboardName(t *testing.T) {
 	defer func() { equal(t, "what is not served", missing, nil) }()
 	scrape := func() (text string) {
 		for _, g := range gateways {
-			response := must(http.Get(g.URL + "/metrics"))
+			response, err := http.Get(g.URL + "/metrics")
+			succeed(t, err)
 			text += string(must(io.ReadAll(response.Body)))
 			succeed(t, response.Body.Close())
 		}

@@ -81,7 +81,8 @@ func TestDeployedProxyCarriesHTTPAndGRPCOverTLS(t *testing.T) {
 		request := must(http.NewRequest(http.MethodPost, url+path, strings.NewReader(body)))
 		request.Header.Set("Content-Type", contentType)
 		request.Header.Set("Authorization", "Bearer "+credential)
-		response := must(c.Do(request))
+		response, err := c.Do(request)
+		succeed(t, err)
 		defer response.Body.Close()
 		return fmt.Sprint(response.Proto, " ", response.StatusCode, " ", strings.ReplaceAll(string(must(io.ReadAll(response.Body))), " ", ""))
 	}

@@ -175,7 +175,8 @@ func TestDeployedChartRunsAGuardedGateway(t *testing.T) {
 	succeed(t, os.Mkdir(filepath.Join(volume, "lost+found"), 0))
 	pod := StartProcess(t, "", volume, slices.Concat([]string{Binary(t)}, args, []string{"--config", urlFile})...)
 	for _, probe := range []podProbe{container.Startup, container.Liveness, container.Readiness} {
-		response := must(trusting(cert).Get(strings.ToLower(probe.Get.Scheme) + "://" + pod.Addr + probe.Get.Path))
+		response, err := trusting(cert).Get(strings.ToLower(probe.Get.Scheme) + "://" + pod.Addr + probe.Get.Path)
+		succeed(t, err)
 		succeed(t, response.Body.Close())
 		equal(t, probe.Get.Path, response.StatusCode, http.StatusOK)
 	}
