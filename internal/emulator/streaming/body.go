@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,6 +23,8 @@ const (
 	maxDrainBytes = 64 << 20
 	// maxPooledBytes keeps one huge body from being held for good.
 	maxPooledBytes = 32 << 20
+	// decoderSlack is room past the rows, which lets the decoder copy whole words.
+	decoderSlack = 64
 )
 
 var (
@@ -73,7 +76,7 @@ func (b *body) decompress(header http.Header, decoder *zstd.Decoder) error {
 	if t := strings.TrimSpace(mediaType); t != "application/x-ndjson" && t != "application/json" {
 		return refuse(http.StatusUnsupportedMediaType, codeBadRequest, "Send Content-Type: application/x-ndjson.")
 	}
-	wire := b.wire.Bytes()
+	wire, declared := b.wire.Bytes(), header.Get("X-Snowflake-Uncompressed-Content-Length")
 	var err error
 	switch strings.ToLower(header.Get("Content-Encoding")) {
 	case "", "identity":
@@ -85,13 +88,14 @@ func (b *body) decompress(header http.Header, decoder *zstd.Decoder) error {
 		b.scratch, err = gunzip(wire, b.scratch[:0])
 		b.rows = b.scratch
 	case "zstd":
-		b.scratch, err = decoder.DecodeAll(wire, b.scratch[:0])
+		// The decoder would make room for one frame at a time, copying all before it.
+		size, _ := strconv.Atoi(declared) // It is checked below.
+		b.scratch, err = decoder.DecodeAll(wire, slices.Grow(b.scratch[:0], max(0, min(size, maxPlainBytes))+decoderSlack))
 		b.rows = b.scratch
 	default:
 		return refuse(http.StatusUnsupportedMediaType, codeBadRequest, "Content-Encoding must be gzip or zstd.")
 	}
 
-	declared := header.Get("X-Snowflake-Uncompressed-Content-Length")
 	switch {
 	case len(b.rows) > maxPlainBytes || errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		return refuse(http.StatusRequestEntityTooLarge, codeTooLarge, "The body unpacks to over %d bytes.", maxPlainBytes)
