@@ -13,7 +13,8 @@ import (
 const (
 	seed           = 1
 	batchRows      = 1000
-	batchProducers = 8
+	batchProducers = 32 // enough to spread evenly over the channels
+	connections    = 8
 	rowProducers   = 64
 	window         = 16
 )
@@ -57,7 +58,7 @@ func byBatches(what string, c *contestant, name string, baseline *contestant) Fi
 }
 
 func (s *suiteRun) batchLoad(corpus *Corpus) Load {
-	return Load{Corpus: corpus, Producers: batchProducers, Duration: s.Turn}
+	return Load{Corpus: corpus, Producers: batchProducers, Connections: connections, Duration: s.Turn}
 }
 
 func (s *suiteRun) httpBatches(ctx context.Context) error {
@@ -71,7 +72,7 @@ func (s *suiteRun) httpBatches(ctx context.Context) error {
 
 func (s *suiteRun) grpcBatches(ctx context.Context) error {
 	l := s.batchLoad(payments(batchRows))
-	l.GRPC, l.Window = true, 4
+	l.GRPC, l.Window, l.Producers = true, 2, batchProducers/2
 	return s.batches(ctx, "1,000-row batches, gRPC streams", sample.Payments.Columns(), l, 0.40, nil)
 }
 

@@ -23,7 +23,7 @@ func (s *suiteRun) tenfoldStreams(ctx context.Context) error {
 func (s *suiteRun) tenfoldProducers(ctx context.Context) error {
 	l := s.batchLoad(payments(batchRows / 10))
 	return s.tenfold(ctx, "64 to 640 producers, 100-row batches", l.Corpus, 0, func(g *gateway, scale int) *contestant {
-		l.Producers = scale * rowProducers
+		l.Producers, l.Connections = scale*rowProducers, 0
 		return g.under(l)
 	})
 }
@@ -33,7 +33,7 @@ func (s *suiteRun) tenfoldProducers(ctx context.Context) error {
 // have in an outage that began under load.
 func (s *suiteRun) tenfoldBacklog(ctx context.Context) error {
 	l := s.batchLoad(payments(batchRows))
-	l.Producers, l.Connections = rowProducers, batchProducers
+	l.Producers = rowProducers
 	batches := max(1, int64(s.Turn/(40*time.Millisecond))) // in a turn
 	size := rounds * batches * int64(len(l.Corpus.next().Data))
 	return s.tenfold(ctx, fmt.Sprintf("%d to %d MB of backlog", size/1e6, 10*size/1e6), l.Corpus, 0, func(g *gateway, scale int) *contestant {

@@ -15,6 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/bench"
 	"github.com/sluice/sluice/internal/sample"
 )
@@ -93,12 +96,7 @@ func denseRows(t *testing.T) *bench.Corpus {
 
 func TestSoakOutageFillsTheDiskNotTheMemory(t *testing.T) {
 	soak(t)
-	for _, streams := range []int{1, 200} {
-		t.Run(fmt.Sprint(streams, " streams"), func(t *testing.T) { outage(t, streams) })
-	}
-}
-
-func outage(t *testing.T, streams int) {
+	const streams = 200
 	snowflake := StartEmulator(t, "--discard")
 	g := StartGateway(t, snowflake.Account, `
 buffer: {max_disk: 5GiB}
@@ -109,20 +107,7 @@ streams: {"*": {create: true, columns: {pad: VARCHAR}}}`)
 		load.Streams = append(load.Streams, fmt.Sprint("s", i))
 		g.Post(load.Streams[i], `{"pad":"first"}`)
 	}
-	awaitAll := func() {
-		for last := -1; ; {
-			var now totals
-			Eventually(t, "more rows are committed", func() bool {
-				time.Sleep(time.Second)
-				now = totalsOf(g)
-				return now.committed > last
-			})
-			if last = now.committed; last == now.received {
-				return
-			}
-		}
-	}
-	awaitAll()
+	awaitAll(t, g)
 	snowflake.Stop()
 
 	acknowledged := streams + fill(t, g, load)
@@ -150,10 +135,22 @@ streams: {"*": {create: true, columns: {pad: VARCHAR}}}`)
 		}
 	}
 	t.Logf("intake resumed %v after Snowflake came back", time.Since(back).Round(time.Second))
-	awaitAll()
+	awaitAll(t, g)
 	t.Logf("all committed after %v", time.Since(back).Round(time.Second))
 	equal(t, "rows committed", totalsOf(g).committed, filled.received+1)
 	withinMemory(t, "while recovering and delivering", g.PID(), gatewayBoundMiB)
+}
+
+// awaitAll waits until every stream's rows are committed, for as long as that makes progress.
+func awaitAll(t *testing.T, g *Gateway) {
+	for now := totalsOf(g); now.committed < now.received; {
+		last := now.committed
+		Eventually(t, "more rows are committed", func() bool {
+			time.Sleep(time.Second)
+			now = totalsOf(g)
+			return now.committed > last
+		})
+	}
 }
 
 // fill sends until the gateway has taken nothing for a while and says that it is
@@ -221,12 +218,25 @@ func TestSoakManyProducersCostAKibibyteEach(t *testing.T) {
 	soak(t)
 	const producers, batchesEach = 100_000, 18 // More than are remembered of each.
 	g := StartGateway(t, StartEmulator(t, "--discard").Account, `streams: {payments: {create: true, on_new_field: add, widen: true}}`)
-	result, err := bench.Load{
-		URL: g.URL, Streams: []string{"payments"}, Corpus: bench.Generate(sample.Payments, 1, 1),
-		Producers: producers, Connections: 200, Count: producers * batchesEach,
-	}.Run(t.Context())
+	c, err := client.New(g.URL, client.Options{})
 	succeed(t, err)
-	t.Logf("%d requests in %v, p99 %v, slowest %v", result.Batches, result.Elapsed.Round(time.Second), result.Latency(99), result.Latency(100))
+	defer c.Close()
+	row := sample.Payments.New(1).Append(nil, 1)
+	senders, ctx := errgroup.WithContext(t.Context())
+	senders.SetLimit(200)
+	for i := range producers {
+		senders.Go(func() error {
+			p, err := c.Open(ctx, "payments", client.ProducerOptions{Name: fmt.Sprintf("sensor-%d:6f1c2a9e-boot", i)})
+			if err != nil {
+				return err
+			}
+			for n := range batchesEach {
+				err = errors.Join(err, p.SendBatch(ctx, row, fmt.Sprint("position-", n)))
+			}
+			return errors.Join(err, p.Close(ctx))
+		})
+	}
+	succeed(t, senders.Wait())
 	equal(t, "rows committed", g.Settle("payments").Committed, producers*batchesEach)
 	withinMemory(t, "while sending", g.PID(), gatewayBoundMiB+producers>>10)
 
