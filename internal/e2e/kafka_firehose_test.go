@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +65,17 @@ func TestFirehoseDeliveryIsStoredOncePerRequestID(t *testing.T) {
 
 	deliver(t, g, "logs", "", "request-1", false, `{"logGroup":"g","logEvents":[{"message":"a"},{"message":"b"}]}`)
 	equal(t, "counts", g.Settle("logs"), Counts{Received: 2, Committed: 2})
+}
+
+func TestFirehoseRequestNearTheLimitIsTaken(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, StartEmulator(t, "--discard").Account, "streams: {events: {create: true, columns: {text: VARCHAR}}}")
+	records := slices.Repeat([]string{`{"text":"` + strings.Repeat("x", 1200) + `"}`}, 10_000) // 15.5 MiB in base64
+	for _, compress := range []bool{false, true} {
+		status, message := deliver(t, g, "events", "", "large", compress, records...)
+		equal(t, "answer "+message, status, 200)
+	}
+	equal(t, "received", g.Status("events").Rows.Received, len(records))
 }
 
 func TestFirehoseIsRefusedInItsOwnFormAndNeverWithA413(t *testing.T) {

@@ -233,7 +233,8 @@ func TestRejectBatchPausesOnlyItsPartitionAtTheVeryRecord(t *testing.T) {
 	s := awaitStream(t, g, "orders", "has the rest", func(s sourcedStatus) bool { return s.Rows.Committed == 80 })
 	equal(t, "partitions", fmt.Sprintln(s.Kafka[0].State, s.Kafka[0].Lag, s.Kafka[1].State, s.Kafka[1].Lag), "reading 0 paused 20\n")
 	contains(t, Run(t, "status", "orders", "--url", g.URL).Stdout, "LAG", "on_bad_row to dead_letter")
-	metrics := must(http.Get(g.URL + "/metrics"))
+	metrics, err := http.Get(g.URL + "/metrics")
+	succeed(t, err)
 	defer metrics.Body.Close()
 	contains(t, string(must(io.ReadAll(metrics.Body))), `sluice_kafka_lag{stream="orders",topic="orders"} 20`)
 

@@ -89,7 +89,7 @@ func (r *reader) close(ctx context.Context) {
 	defer cancel()
 	r.publish(publishCtx)
 	r.source.mu.Lock()
-	r.source.reader = nil
+	r.reader = nil
 	r.source.mu.Unlock()
 
 	r.member.Close()
