@@ -26,12 +26,17 @@ type page struct {
 	ctx context.Context
 }
 
-// openPage skips the test unless SLUICE_CHROMIUM names the browser's program.
-func openPage(t *testing.T, g *Gateway, adminKey string) page {
+// needChromium skips the test unless SLUICE_CHROMIUM names the browser's program.
+func needChromium(t *testing.T) string {
 	program := os.Getenv("SLUICE_CHROMIUM")
 	if program == "" {
 		t.Skip("set SLUICE_CHROMIUM=chromium to run the console in a browser")
 	}
+	t.Parallel()
+	return program
+}
+
+func openPage(t *testing.T, program string, g *Gateway, adminKey string) page {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.NoSandbox,
@@ -125,8 +130,9 @@ func (p page) snap(name string) {
 }
 
 func TestConsoleShowsRowTextAsTextAndWorksByKeyboard(t *testing.T) {
+	chromium := needChromium(t)
 	g := StartDev(t, `streams: {"*": {create: true}}`)
-	p := openPage(t, g, "")
+	p := openPage(t, chromium, g, "")
 	p.shows("No streams yet", "curl '"+g.URL+"/v1/streams/hello/rows")
 	p.snap("empty")
 
@@ -167,6 +173,7 @@ func TestConsoleShowsRowTextAsTextAndWorksByKeyboard(t *testing.T) {
 }
 
 func TestConsoleShowsAnAdminWhatIsStuckAndWhy(t *testing.T) {
+	chromium := needChromium(t)
 	config := fmt.Sprintf("auth: {keys_file: %s}\nstreams: {payments: {}}", filepath.Join(t.TempDir(), "keys.json"))
 	key := func(flags ...string) string {
 		return strings.TrimSpace(Run(t, append([]string{"key", "create", "--config", WriteFile(t, "sluice.yaml", config)}, flags...)...).Stdout)
@@ -178,7 +185,27 @@ func TestConsoleShowsAnAdminWhatIsStuckAndWhy(t *testing.T) {
 			t.Errorf("without an admin's key: %d, want %d", status, want)
 		}
 	}
-	p := openPage(t, g, admin)
+	p := openPage(t, chromium, g, admin)
 	p.shows("Yes: 1 stream", "payments is blocked", "does not exist", "Remedy: run `sluice check`")
 	p.snap("stuck")
+}
+
+func TestConsoleDrawsTheDemoAndItsModels(t *testing.T) {
+	chromium := needChromium(t)
+	g := StartDev(t, "", "--demo")
+	p := openPage(t, chromium, g, "")
+	p.shows("payments")
+	p.press("payments")
+	p.shows("rows/s", "AMOUNT")
+	Eventually(t, "a chart of the rate", func() bool { return p.eval(`document.querySelectorAll(".chart .trace").length`) == 3.0 })
+	if os.Getenv("SLUICE_SCREENSHOTS") != "" {
+		p.do(chromedp.Sleep(30 * time.Second)) // To fill the charts.
+		p.snap("demo")
+	}
+	p.press("Models")
+	p.shows("stream payments: active", "OK: ")
+	if edges := p.eval(`document.querySelectorAll(".graph path").length`).(float64); edges < 2 {
+		t.Errorf("the graph has %v edges", edges)
+	}
+	p.snap("models")
 }

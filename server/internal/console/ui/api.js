@@ -15,15 +15,6 @@
  * @typedef {{error: string, streams: {name: string, table: string}[], tables: Model[], edges: {from: string, to: string}[]}} Models
  */
 
-/** A refusal by the gateway. */
-export class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
-}
-
 /** @type {(path: string) => URL} The gateway may be served under a prefix, and the page opened with a password in its URL. */
 export const urlOf = (path) => new URL(`../v1/${path}`, location.origin + location.pathname);
 
@@ -32,7 +23,7 @@ async function request(path, init) {
   const response = await fetch(urlOf(path), { cache: "no-store", ...init });
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, refusal.message ?? `the gateway answered ${response.status}`);
+  throw new Error(refusal.message ?? `the gateway answered ${response.status}`);
 }
 
 /** @type {(stream: string) => string} */

@@ -1,6 +1,6 @@
 // Routing, polling and the operator's input.
 
-import { getModels, getStreams, Refusal } from "./api.js";
+import { getModels, getStreams } from "./api.js";
 import { el, patch } from "./dom.js";
 import { record } from "./history.js";
 import { modelsPage } from "./models.js";
@@ -31,7 +31,7 @@ function draw() {
 async function refresh() {
   const offline = find("#offline");
   try {
-    const [all, report] = await Promise.all([getStreams(), onModels() ? getModels().catch(unlessAbsent) : models]);
+    const [all, report] = await Promise.all([getStreams(), onModels() ? getModels() : models]);
     [streams, models, offline.hidden] = [all, report, true];
     record(streams);
   } catch (error) {
@@ -41,12 +41,6 @@ async function refresh() {
     offline.hidden = false;
   }
   draw();
-}
-
-/** @type {(error: unknown) => undefined} A gateway with no models has no such route. */
-function unlessAbsent(error) {
-  if (error instanceof Refusal && error.status === 404) return undefined;
-  throw error;
 }
 
 async function navigate() {

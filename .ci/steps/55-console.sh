@@ -1,0 +1,17 @@
+# The console's scripts pass tsc and eslint, at the versions that the TypeScript
+# SDK pins, and its pages work in real Chromium. It needs Node 20 or later.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -R client/typescript/package{,-lock}.json server/internal/console/{ui,tsconfig.json,eslint.config.js} "$work"
+(
+  cd "$work"
+  npm ci --prefer-offline --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error
+  node_modules/.bin/tsc
+  node_modules/.bin/eslint --max-warnings 0 ui
+)
+
+if ! command -v chromium >/dev/null; then
+  apt-get update -qq
+  apt-get install -qq --yes --no-install-recommends chromium
+fi
+SLUICE_CHROMIUM=chromium go test -count=1 -parallel=3 -run '^TestConsole' ./internal/e2e
