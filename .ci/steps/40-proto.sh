@@ -1,4 +1,4 @@
-# The wire contract passes buf lint, and the committed Go is what it generates.
+# The wire contract passes buf lint, breaks no promise, and the committed Go is what it generates.
 version=1.66.0
 conda_tool buf "$version" || go_tool buf github.com/bufbuild/buf/cmd/buf "v$version"
 go_tool protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go "$(module_version google.golang.org/protobuf)"
@@ -6,6 +6,9 @@ go_tool protoc-gen-connect-go connectrpc.com/connect/cmd/protoc-gen-connect-go "
 go_tool protoc-gen-go-grpc google.golang.org/grpc/cmd/protoc-gen-go-grpc v1.6.2
 
 buf lint
+# After adding to the contract, promise the addition too:
+#   buf build --exclude-source-info --output .ci/promised.binpb
+buf breaking --exclude-imports --against .ci/promised.binpb
 
 fresh=$(mktemp -d)
 trap 'rm -rf "$fresh"' EXIT

@@ -177,7 +177,7 @@ func (d *dev) greeting(url string, cfg *config.Config) string {
 	sql := func(query string) string {
 		return fmt.Sprintf("  %s sql %s --config %s\n\n", selfCommand(), shellWord(query), shellWord(d.connectionFile))
 	}
-	text := fmt.Sprintf("Sluice is listening on %s\nIts local Snowflake keeps its tables in %s\n\n", url, d.options.DataDir)
+	text := fmt.Sprintf("Sluice is listening on %s\nIts console is at %[1]s/ui/\nIts local Snowflake keeps its tables in %s\n\n", url, d.options.DataDir)
 	if s, declared, _ := cfg.Stream("hello"); len(cfg.Streams) == 0 || !declared && s.Create && s.Table == "" {
 		text += "From another terminal, send a row and read it back:\n\n" +
 			"  curl -sS " + shellWord(url+"/v1/streams/hello/rows?wait=committed") + ` -d '{"id": 1, "message": "hello, Snowflake"}'` + "\n" +
