@@ -53,7 +53,9 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, page := range pages {
-		contains(t, readManual(t, readme), "(docs/"+filepath.Base(page)+")")
+		if !strings.Contains(readManual(t, readme), "(docs/"+filepath.Base(page)+")") {
+			t.Errorf("the README does not list %s", filepath.Base(page))
+		}
 	}
 	for _, page := range append(pages, readme) {
 		for _, link := range markdownLink.FindAllStringSubmatch(markdownCode.ReplaceAllString(readManual(t, page), ""), -1) {
