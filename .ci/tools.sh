@@ -14,13 +14,28 @@ go_tool() {
 # so follow it with `|| go_tool ...` where there is that slower way.
 conda_tool() {
   local prefix="$ci_cache/conda/$1-$2"
-  if [[ ! -e $prefix/installed ]]; then
-    command -v micromamba >/dev/null || return
-    rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$1=$2" || return
-    touch "$prefix/installed"
-  fi
+  [[ -e $prefix/installed ]] || command -v micromamba >/dev/null || return
+  alone conda conda_install "$prefix" "$1=$2" || return
   PATH=$prefix/bin:$PATH
+}
+
+conda_install() {
+  [[ -e $1/installed ]] && return
+  rm -rf "$1"
+  micromamba create --yes --quiet --prefix "$1" --channel conda-forge "$2" && touch "$1/installed"
+}
+
+# alone NAME COMMAND... runs a command while no other step runs one of that name.
+alone() (
+  until mkdir "$ci_state/$1.lock" 2>/dev/null; do sleep 1; done
+  trap "rmdir '$ci_state/$1.lock'" EXIT
+  "${@:2}"
+)
+
+# after STEP waits for an earlier step, if it is part of this run. Two steps that
+# compile at once would each compile everything.
+after() {
+  while [[ -e $ci_state/$1.pending ]]; do sleep 1; done
 }
 
 # module_version MODULE prints the version that go.mod selects.

@@ -2,4 +2,5 @@
 version=2.12.2
 conda_tool golangci-lint "$version" ||
   go_tool golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$version"
+after build
 golangci-lint run --allow-serial-runners ./...

@@ -10,8 +10,6 @@ cp -R client/typescript/package{,-lock}.json server/internal/console/{ui,tsconfi
   node_modules/.bin/eslint --max-warnings 0 ui
 )
 
-if ! command -v chromium >/dev/null; then
-  apt-get update -qq
-  apt-get install -qq --yes --no-install-recommends chromium
-fi
+command -v chromium >/dev/null || alone apt sh -c 'apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium'
+after build
 SLUICE_CHROMIUM=chromium go test -count=1 -parallel=3 -run '^TestConsole' ./internal/e2e

@@ -6,4 +6,5 @@ if [[ ! -e $venv/installed ]]; then
   "$venv/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: --no-deps --no-compile --requirement .ci/dbt/requirements.txt
   touch "$venv/installed"
 fi
+after build
 SLUICE_DBT=$venv/bin/dbt go test -count=1 -run TestRealDBT ./internal/e2e

@@ -21,8 +21,10 @@ conda_tool kubernetes-helm 4.2.0 || command -v helm
 conda_tool docker-compose 5.5.1 || command -v docker-compose
 conda_tool nginx 1.31.1 || command -v nginx
 if ! command -v promtool >/dev/null; then
-  debian_promtool
+  alone apt debian_promtool
   PATH=$ci_cache/promtool:$PATH
 fi
 
+after build
+after static
 SLUICE_DEPLOY=1 SLUICE_RELEASE=1 go test -count=1 -timeout=20m -run '^Test(Deployed|Release)' ./internal/e2e

@@ -48,4 +48,5 @@ if [[ -n $failed ]]; then
   exit 1
 fi
 
+after build
 SLUICE_SDK_LANGUAGES=${languages[*]} go test -count=1 -parallel=8 -run '^TestSDKs' ./internal/e2e

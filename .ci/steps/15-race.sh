@@ -1,0 +1,5 @@
+# The tests again, under the race detector. The end-to-end tests then build the
+# binary with it too. The seeded suites run at full size in the test step; a few
+# seeds reach the same goroutines.
+export SLUICE_SIM_SEEDS=6 SLUICE_CHANNEL_SEEDS=2 SLUICE_CRASH_SEEDS=1 SLUICE_SQL_EXPRESSIONS=40
+go test -race -vet=off -count=1 -timeout=20m ./...

@@ -1,0 +1,3 @@
+# go vet, on tests too.
+after build
+go vet ./...

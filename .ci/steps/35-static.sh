@@ -1,0 +1,3 @@
+# Everything builds without cgo.
+after build
+CGO_ENABLED=0 go build ./...

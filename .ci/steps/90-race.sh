@@ -1,3 +1,0 @@
-# The tests again, under the race detector. The end-to-end tests then build the
-# binary with it too.
-go test -race -count=1 -timeout=20m ./...
