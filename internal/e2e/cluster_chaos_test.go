@@ -187,7 +187,7 @@ func (s *storm) loseNodes() {
 	})
 	s.endure("a node joins", func() { s.replace(1) })
 	s.endure("a node freezes", func() {
-		s.nodes[2].Signal(syscall.SIGSTOP)
+		s.freeze(s.nodes[2])
 		s.balance(s.nodes[:2]...)
 	})
 	s.endure("it wakes", func() {

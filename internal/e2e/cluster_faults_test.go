@@ -40,7 +40,7 @@ func aFrozenOwnerAcknowledgesNothing(f *fleet) {
 	owner := f.add()
 	f.insist(owner, "ledger?wait=committed", `{"id":1}`, numbered("p", 1)...)
 	owner.Post("ledger", `{"id":2}`, numbered("p", 2)...) // It freezes with this on its way.
-	owner.Signal(syscall.SIGSTOP)
+	f.freeze(owner)
 	late := make(chan Answer, 2)
 	for _, sequence := range []int{3, 5} {
 		go func() {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -70,6 +71,16 @@ func (f *fleet) add() *Gateway {
 // reconfigure rewrites a node's file.
 func (f *fleet) reconfigure(g *Gateway) {
 	f.must(os.WriteFile(g.ConfigFile, []byte(f.settings()), 0o600))
+}
+
+// freeze returns once the node has stopped. Its threads run on for a moment after the signal.
+func (f *fleet) freeze(g *Gateway) {
+	g.Signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	Eventually(f, "the node has stopped", func() bool {
+		pid, _ := syscall.Wait4(g.PID(), &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return pid > 0 && status.Stopped()
+	})
 }
 
 // next is a load balancer.
