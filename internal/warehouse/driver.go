@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"fmt"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -59,10 +60,11 @@ func newConnector(s config.Snowflake) (*connector, error) {
 		Account: account, User: s.User, Role: s.Role,
 		Warehouse: s.Warehouse, Database: s.Database, Schema: s.Schema,
 
-		Protocol:    endpoint.Scheme,
-		Host:        strings.TrimSuffix(endpoint.Host, ":"+endpoint.Port()),
-		Port:        port,
-		Transporter: transport,
+		Protocol: endpoint.Scheme,
+		Host:     strings.TrimSuffix(endpoint.Host, ":"+endpoint.Port()),
+		Port:     port,
+		// The driver writes to an *http.Transport at each login, while others use it.
+		Transporter: struct{ http.RoundTripper }{transport},
 
 		PrivateKey: credentials.PrivateKey,
 		Authenticator: map[string]gosnowflake.AuthType{
