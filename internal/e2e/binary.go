@@ -71,7 +71,7 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", errors.Join(err, errors.New("call e2e.Main from TestMain, inside the module"))
 	}
 	binary := filepath.Join(binaryDir, "sluice")
-	cmd := exec.Command("go", "build", fmt.Sprint("-race=", raceEnabled), "-buildvcs=false", "-pgo=off", "-ldflags=-s -w", "-o", binary, "./cmd/sluice")
+	cmd := exec.Command("go", "build", fmt.Sprint("-race=", raceEnabled), "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/sluice")
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, output)
