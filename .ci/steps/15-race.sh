@@ -2,4 +2,5 @@
 # binary with it too. The seeded suites run at full size in the test step; a few
 # seeds reach the same goroutines.
 export SLUICE_SIM_SEEDS=6 SLUICE_CHANNEL_SEEDS=2 SLUICE_CRASH_SEEDS=1 SLUICE_SQL_EXPRESSIONS=40
-go test -race -vet=off -count=1 -timeout=20m ./...
+export GORACE=atexit_sleep_ms=0 # Or each command that a test runs waits a second.
+go test -race -vet=off -count=1 -parallel=6 -timeout=20m ./...

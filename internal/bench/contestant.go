@@ -31,12 +31,12 @@ func (c *contestant) bytesPerCPU() float64   { return float64(c.Bytes) / c.cpu.S
 func (c *contestant) batchesPerCPU() float64 { return float64(c.Batches) / c.cpu.Seconds() }
 
 // charge adds the process's CPU time so far, or with a sign of -1 takes it off.
-func (c *contestant) charge(sign time.Duration) error {
+func (c *contestant) charge(sign int64) error {
 	if c.pid == 0 {
 		return nil
 	}
 	cpu, err := cpuTime(c.pid)
-	c.cpu += sign * cpu
+	c.cpu += time.Duration(sign * int64(cpu))
 	return err
 }
 
