@@ -3,7 +3,7 @@
 venv=$ci_cache/python/dbt-$(cksum <.ci/dbt/requirements.txt | cut -d' ' -f1)
 if [[ ! -e $venv/installed ]]; then
   python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: --no-deps --no-compile --requirement .ci/dbt/requirements.txt
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: --no-deps --requirement .ci/dbt/requirements.txt
   touch "$venv/installed"
 fi
 after build
