@@ -19,6 +19,10 @@ func limitMemory(ctx context.Context) {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
+	// The limit bounds the heap, so a small one need not be collected so often.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300)
+	}
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	for tick := time.Tick(time.Second); ; {
 		metrics.Read(samples)

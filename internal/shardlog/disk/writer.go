@@ -1,6 +1,10 @@
 package disk
 
-import "github.com/sluice/sluice/internal/shardlog"
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/shardlog"
+)
 
 // A segment ends at an eighth of its log's size, within bounds. Space is freed
 // a segment at a time, so this keeps trimming fine-grained under any budget,
@@ -20,16 +24,29 @@ func (l *diskLog) writeLoop() {
 		// a sync of their own. On an idle machine this returns at once.
 		l.store.opts.Gather(l.name)
 		g, stop := l.take()
-		if len(g.frames) > 0 {
+		if records := len(g.frames); records > 0 {
+			started := time.Now()
 			l.commit(g)
 			l.mu.Lock()
 			g.finish()
 			l.mu.Unlock()
+			time.Sleep(crowdPause(records, time.Since(started)))
 		}
 		if stop {
 			return
 		}
 	}
+}
+
+// crowdPause is how long the writer rests after a group. On a fast disk, many
+// senders of small batches would otherwise spend much of the CPU on syncs that
+// each cover a few of them. A lone sender, even with a full window, never waits.
+func crowdPause(records int, took time.Duration) time.Duration {
+	const crowd, syncs, longest = 20, 5, 2 * time.Millisecond
+	if records < crowd || took > longest {
+		return 0
+	}
+	return min(syncs*took, longest)
 }
 
 // take fixes the next group, and reports whether it is the last.
