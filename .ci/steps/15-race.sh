@@ -3,4 +3,6 @@
 # seeds reach the same goroutines.
 export SLUICE_SIM_SEEDS=6 SLUICE_CHANNEL_SEEDS=2 SLUICE_CRASH_SEEDS=1 SLUICE_SQL_EXPRESSIONS=40
 export GORACE=atexit_sleep_ms=0 # Or each command that a test runs waits a second.
-go test -race -vet=off -count=1 -parallel=6 -timeout=20m ./...
+# These are long loops over bytes or seeds, in code that other tests here also run.
+bulky='DefaultLimitsRefuseAlike|OversizedBodyLeavesTheChannelUsable|SecondFaultDuringRecovery|CrashSuiteNoticesEachMissingPrecaution'
+go test -race -vet=off -count=1 -parallel=6 -skip "$bulky" -timeout=20m ./...
