@@ -257,7 +257,7 @@ func (c *Caster) toArray(v format.Value) format.Value {
 	if v.Type == format.Array {
 		return v
 	}
-	if v.Untyped { // A cell of a CSV file has no other way to hold an array.
+	if v.Untyped() { // A cell of a CSV file has no other way to hold an array.
 		if parsed, fault := format.ParseJSON(v.Data, &c.Arena); fault == nil && parsed.Type == format.Array {
 			return parsed
 		}

@@ -41,7 +41,7 @@ func (c *Caster) Moment(v format.Value) (Moment, *format.Fault) {
 		}
 		return t.moment(), nil
 	case format.String:
-		return c.parseMoment(bytes.TrimSpace(v.Data), v.Untyped)
+		return c.parseMoment(bytes.TrimSpace(v.Data), v.Untyped())
 	}
 	return Moment{}, c.refuse(CodeWrongType, v, schema.Of(schema.TimestampNTZ))
 }
@@ -214,7 +214,7 @@ func (c *Caster) momentFor(v format.Value, t schema.Type) (Moment, *format.Fault
 		m, fault := timeOfDay(v.Data)
 		if fault != nil && bytes.IndexByte(v.Data, ':') < 0 {
 			if text := bytes.TrimSpace(v.Data); isEpoch(text) {
-				return fromEpochText(text, v.Untyped)
+				return fromEpochText(text, v.Untyped())
 			}
 		}
 		return m, fault

@@ -178,7 +178,7 @@ func (d *csvDecoder) readCells() *Fault {
 			return &Fault{Field: ShortName(f.Name), Code: faultBadText.Code, Message: faultBadText.Message}
 		}
 		if f.Value = (Value{}); !d.isNull(c, text) {
-			f.Value = Value{Type: String, Data: text, Untyped: true, Notation: d.dialect.notation}
+			f.Value = Value{Type: String, Data: text, Cell: CellOf(d.dialect.notation)}
 		}
 	}
 	return nil

@@ -111,7 +111,7 @@ func TestANumberIsNeverGuessed(t *testing.T) {
 		"04.03.2026": {"04.03.2026", "04.03.2026", "04.03.2026", "04.03.2026"},
 	} {
 		for notation, want := range want {
-			got, _, fault := ReadNumeral(Value{Type: String, Data: []byte(text), Untyped: true, Notation: Notation(notation)}, new(Arena))
+			got, _, fault := ReadNumeral(Value{Type: String, Data: []byte(text), Cell: CellOf(Notation(notation))}, new(Arena))
 			if fault != nil {
 				got = []byte("?")
 			}

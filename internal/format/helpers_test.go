@@ -42,7 +42,7 @@ func rowText(row *Row) string {
 	}
 	text := []byte{'{'}
 	for _, f := range row.Fields {
-		if plain, evident, _ := ReadNumeral(f.Value, new(Arena)); f.Untyped && evident && NumberEnd(plain, 0) == len(plain) {
+		if plain, evident, _ := ReadNumeral(f.Value, new(Arena)); f.Untyped() && evident && NumberEnd(plain, 0) == len(plain) {
 			f.Value = Value{Type: Number, Data: plain}
 		}
 		text = append(AppendJSON(append(AppendString(text, f.Name), ':'), f.Value), ',')

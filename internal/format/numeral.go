@@ -67,11 +67,11 @@ func readNumeral(text []byte, mark byte) (n numeral) {
 	return n
 }
 
-// ReadNumeral respells an Untyped value that is a number in its Notation as a plain one: 1.234,5 becomes
+// ReadNumeral respells a cell that is a number in its Notation as a plain one: 1.234,5 becomes
 // 1234.5. Any other text comes back as it is. evident is false for the likes of 555 123 456 and 100,200,
 // which are numbers only where a number is expected. There is a fault if reading it would take a guess.
 func ReadNumeral(v Value, a *Arena) (text []byte, evident bool, fault *Fault) {
-	if !v.Untyped || v.Notation <= DecimalPoint && NumberEnd(v.Data, 0) == len(v.Data) {
+	if !v.Untyped() || v.notation() <= DecimalPoint && NumberEnd(v.Data, 0) == len(v.Data) {
 		return v.Data, true, nil
 	}
 	text = bytes.TrimSpace(v.Data)
@@ -81,13 +81,13 @@ func ReadNumeral(v Value, a *Arena) (text []byte, evident bool, fault *Fault) {
 	switch {
 	case !point.ok && !comma.ok:
 		return v.Data, true, nil
-	case differ && (v.Notation == EitherMark || v.Notation == PlainNotation && point.grouped):
+	case differ && (v.notation() == EitherMark || v.notation() == PlainNotation && point.grouped):
 		return v.Data, false, faultMarkInDoubt
-	case !point.ok && v.Notation <= DecimalPoint:
+	case !point.ok && v.notation() <= DecimalPoint:
 		return v.Data, false, faultDecimalComma
-	case !comma.ok && v.Notation == DecimalComma && point.grouped:
+	case !comma.ok && v.notation() == DecimalComma && point.grouped:
 		return v.Data, false, faultDecimalPoint
-	case !point.ok, comma.ok && v.Notation == DecimalComma:
+	case !point.ok, comma.ok && v.notation() == DecimalComma:
 		n, mark = comma, ','
 	}
 	plain := a.Tail()

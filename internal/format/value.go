@@ -38,12 +38,22 @@ type Value struct {
 	// as JSON without a second look. On a date or time it promises that a cast has checked it. Leaving it
 	// false is always safe.
 	Plain bool
-	// Untyped marks a String from a format that has no types, such as CSV. It is cast like any other text,
+	// Cell is set on a String from a format that has no types, such as CSV. It is cast like any other text,
 	// but inference may find a number or a boolean in it.
-	Untyped bool
-	// Notation says how an Untyped value spells a number, should it be one. See ReadNumeral.
-	Notation Notation
+	Cell Cell
 }
+
+// Cell says whether a Value is a table's cell, and if so how it would spell a number. The two share a field because
+// the compiler keeps a struct in registers only if it has at most four; with five, transforms take twice as long.
+type Cell uint8
+
+// CellOf returns the Cell of a table that writes its numbers so. See ReadNumeral.
+func CellOf(n Notation) Cell { return Cell(n) + 1 }
+
+// Untyped reports whether v is a table's cell.
+func (v Value) Untyped() bool { return v.Cell != 0 }
+
+func (v Value) notation() Notation { return Notation(v.Cell - 1) }
 
 var trueText, falseText = []byte("true"), []byte("false")
 

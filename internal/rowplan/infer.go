@@ -24,7 +24,7 @@ func inferable(t schema.Type) bool {
 // typed finds the number or the boolean in text from a format that has no types. A code such as 007, +49
 // or 12E3 stays text.
 func typed(v format.Value, a *format.Arena) format.Value {
-	if !v.Untyped || v.Type != format.String {
+	if !v.Untyped() || v.Type != format.String {
 		return v
 	}
 	switch text, evident, _ := format.ReadNumeral(v, a); {
@@ -94,12 +94,12 @@ func (r *Runner) fitInferred(c *column, sent format.Value) (format.Value, *forma
 	if c.Type.Kind != schema.Text {
 		v = typed(sent, &r.caster.Arena)
 	}
-	if v.Untyped && (c.Type.Kind == schema.Number || c.Type.Kind == schema.Float) { // Here 1,234 can only be a number.
+	if v.Untyped() && (c.Type.Kind == schema.Number || c.Type.Kind == schema.Float) { // Here 1,234 can only be a number.
 		text, _, fault := format.ReadNumeral(v, &r.caster.Arena)
 		if fault != nil {
 			return v, fault
 		}
-		v = typed(format.Value{Type: format.String, Data: text, Untyped: true}, &r.caster.Arena)
+		v = typed(format.Value{Type: format.String, Data: text, Cell: format.CellOf(format.PlainNotation)}, &r.caster.Arena)
 	}
 	switch {
 	case !holds(c.Type, v, &r.caster):

@@ -176,7 +176,7 @@ func TestUntypedTextIsANumberOnlyIfNothingIsLost(t *testing.T) {
 		"12": format.Number, "-1.50": format.Number, "1.5e-7": format.Number, "TRUE": format.Bool,
 		"007": format.String, "+49": format.String, "12E3": format.String, " 1": format.String, "": format.String, "yes": format.String,
 	} {
-		equal(t, strconv.Quote(cell), typed(format.Value{Type: format.String, Data: []byte(cell), Untyped: true}, new(format.Arena)).Type, want)
+		equal(t, strconv.Quote(cell), typed(format.Value{Type: format.String, Data: []byte(cell), Cell: format.CellOf(format.PlainNotation)}, new(format.Arena)).Type, want)
 	}
 }
 

@@ -122,7 +122,7 @@ func (r *rule) allow(values []string, t schema.Type, declared bool, caster *cast
 		if fault != nil && declared {
 			return fmt.Errorf("allowed value %q: %w", value, fault)
 		}
-		if fault != nil || !declared && !holds(t, typed(format.Value{Type: format.String, Data: []byte(value), Untyped: true}, &caster.Arena), caster) {
+		if fault != nil || !declared && !holds(t, typed(format.Value{Type: format.String, Data: []byte(value), Cell: format.CellOf(format.PlainNotation)}, &caster.Arena), caster) {
 			v = text(value)
 		}
 		r.allowed[string(appendCanonical(nil, v, caster))] = true

@@ -86,7 +86,7 @@ func (e *Evaluator) convert(v value, t schema.Type) (value, *format.Fault) {
 		e.noteDate(v)
 	}
 	v, fault := e.caster.To(v, t)
-	if v.Untyped = false; v.Type == format.TimestampLTZ {
+	if v.Cell = 0; v.Type == format.TimestampLTZ {
 		v = e.local(v)
 	}
 	v.Plain = v.Plain || v.Type >= format.Date
