@@ -8,8 +8,9 @@ import (
 	"time"
 )
 
-// memoryTarget leaves room, under 256 MiB, for the program's own code.
-const memoryTarget = 200 << 20
+// memoryTarget leaves room, under 256 MiB, for the program's own code and for a
+// flood that allocates faster than the collector frees.
+const memoryTarget = 176 << 20
 
 // limitMemory makes the collector keep the process near memoryTarget, until ctx
 // ends. A fixed limit would have it run without pause once the producers' state
@@ -27,7 +28,7 @@ func limitMemory(ctx context.Context) {
 	for tick := time.Tick(time.Second); ; {
 		metrics.Read(samples)
 		inUse := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
-		debug.SetMemoryLimit(max(memoryTarget, inUse+inUse/3))
+		debug.SetMemoryLimit(max(memoryTarget, inUse+inUse/6))
 		select {
 		case <-ctx.Done():
 			return
