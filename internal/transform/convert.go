@@ -133,6 +133,8 @@ func (c *compiler) cast(x operand, t schema.Type, try bool) operand {
 		return x
 	case t == x.typ:
 		return x
+	case x.typ.Kind == schema.Number && isTimestamp(t.Kind):
+		return c.cast(c.fromEpoch(x, 0, schema.Of(t.Kind), try), t, try)
 	case t.Kind == schema.Text && x.typ.Kind == schema.Number && x.typ.Scale > 0:
 		scale := x.typ.Scale
 		return c.converted(x, t, try, func(e *Evaluator, v value) (value, *format.Fault) { return e.convert(e.padded(v, scale), t) })
@@ -213,7 +215,11 @@ func toTemporal(k schema.Kind) conversion {
 			return c.cast(args[0], t, try)
 		}
 		if args[1].typ.Kind == schema.Number {
-			return c.fromEpoch(args[0], args[1], t, try)
+			scale := c.constantInt(args[1])
+			if scale < 0 || scale > schema.MaxTimeScale || !isTimestamp(k) {
+				c.fail(args[1].node, "only a timestamp takes a scale, and it is from 0 to 9")
+			}
+			return c.fromEpoch(args[0], scale, t, try)
 		}
 		name := c.constantText(args[1])
 		if strings.EqualFold(name, "AUTO") {

@@ -11,7 +11,11 @@ import (
 	"github.com/sluice/sluice/internal/schema"
 )
 
-var outOfYears = &format.Fault{Code: cast.CodeOutOfRange, Message: "the result is not within the years 1 to 9999"}
+var (
+	outOfYears      = &format.Fault{Code: cast.CodeOutOfRange, Message: "the result is not within the years 1 to 9999"}
+	epochOutOfYears = &format.Fault{Code: cast.CodeOutOfRange, Message: outOfYears.Message +
+		"; a NUMBER counts seconds unless it is given a scale, as in TO_TIMESTAMP(n, 3) for milliseconds"}
+)
 
 // zone is the stream's time zone, which stands for Snowflake's session zone.
 func (e *Evaluator) zone() *time.Location {
@@ -88,13 +92,11 @@ func (c *compiler) temporal(x operand) operand {
 	})
 }
 
+func isTimestamp(k schema.Kind) bool { return k >= schema.TimestampNTZ && k <= schema.TimestampTZ }
+
 // fromEpoch is TO_TIMESTAMP(count, scale), where the scale gives the unit.
-func (c *compiler) fromEpoch(x, scale operand, t schema.Type, try bool) operand {
-	decimals := c.constantInt(scale)
-	if decimals < 0 || decimals > schema.MaxTimeScale || t.Kind < schema.TimestampNTZ {
-		c.fail(scale.node, "only a timestamp takes a scale, and it is from 0 to 9")
-	}
-	count := numberType(schema.MaxTimeScale - decimals)
+func (c *compiler) fromEpoch(x operand, scale int, t schema.Type, try bool) operand {
+	count := numberType(schema.MaxTimeScale - scale)
 	return c.converted(x, t, try, func(e *Evaluator, v value) (value, *format.Fault) {
 		v, fault := e.convert(v, count)
 		if fault != nil {
@@ -104,10 +106,11 @@ func (c *compiler) fromEpoch(x, scale operand, t schema.Type, try bool) operand 
 		k.x.set(v.Data)
 		k.x.extend(count.Scale)
 		seconds, nanos := k.x.units.DivMod(&k.x.units, powers[schema.MaxTimeScale], &k.rest)
-		if seconds.BitLen() > 40 {
-			return null, outOfYears
+		m := cast.Moment{Unix: seconds.Int64(), Nanos: int(nanos.Int64()), Zoned: true}
+		if seconds.BitLen() > 40 || !m.InRange() {
+			return null, epochOutOfYears
 		}
-		return e.spell(cast.Moment{Unix: seconds.Int64(), Nanos: int(nanos.Int64()), Zoned: true}, cast.TemporalType(t.Kind))
+		return e.spell(m, cast.TemporalType(t.Kind))
 	})
 }
 

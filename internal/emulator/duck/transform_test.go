@@ -53,7 +53,7 @@ var grammar = map[string]string{
 		DATE_FROM_PARTS(2024, <I>, <I>)`,
 	"T": `$1:at::TIMESTAMP_TZ ; $1:at::TIMESTAMP_NTZ ; CURRENT_TIMESTAMP ; GETDATE() ; SYSDATE() ; DATEADD(<U>, <I>, <T>) ; TIMEADD(ms, <I>, <T>) ;
 		TIMESTAMPADD(hour, <I>, <D>) ; DATE_TRUNC(<U>, <T>) ; (<T> - INTERVAL '1 day, 90 minutes') ; CONVERT_TIMEZONE('Asia/Kolkata', <T>) ;
-		TO_TIMESTAMP(<D>) ; TO_TIMESTAMP_NTZ(<T>) ; TO_TIMESTAMP_LTZ(<T>) ; TO_TIMESTAMP_TZ(<T>)`,
+		TO_TIMESTAMP(<D>) ; TO_TIMESTAMP(253402300799 - ABS(<I>) * 1000000 - 20000000000) ; TO_TIMESTAMP_NTZ(<T>) ; TO_TIMESTAMP_LTZ(<T>) ; TO_TIMESTAMP_TZ(<T>)`,
 	"V": `$1:o.b ; $1:arr[2] ; $1:ok ; TO_VARIANT(<S>) ; TO_VARIANT(<I>) ; TO_VARIANT(<A>) ; TO_VARIANT(<O>) ; GET(<A>, 0) ; GET_PATH(<O>, 'b[0]') ;
 		STRIP_NULL_VALUE(<V>) ; PARSE_JSON(TO_JSON(<V>))`,
 	"A": `$1:arr::ARRAY ; SPLIT(<S>, ',') ; ARRAY_CONSTRUCT(<I>, <S>) ; ARRAY_CONSTRUCT_COMPACT(<S>, <B>) ; ARRAY_APPEND(<A>, <V>) ; ARRAY_CAT(<A>, <A>) ; OBJECT_KEYS(<O>) ; TO_ARRAY(<V>)`,
