@@ -386,7 +386,11 @@ func (g *Gateway) Reload(ctx context.Context, cfg *config.Config) error {
 	for i, st := range streams {
 		st.reconfigure(next[i])
 	}
-	return g.startDeclared(ctx)
+	// The configuration is sound and in force, so this must not fail the reload.
+	if err := g.startDeclared(ctx); err != nil {
+		g.logger.Error("a new stream's log cannot be made yet; each of its batches tries again", "error", err)
+	}
+	return nil
 }
 
 // Ready returns why the gateway cannot take rows, or nil. Snowflake being away

@@ -1,11 +1,14 @@
 package ingest
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/shardlog/vfs"
 )
 
 func TestReloadTakesEffectOrChangesNothing(t *testing.T) {
@@ -24,6 +27,19 @@ func TestReloadTakesEffectOrChangesNothing(t *testing.T) {
 		w.equal("rejected", w.send(plain(rowsOf(502))).Rejected, uint32(1))
 		w.send(plain(rowsOf(1)).to("novel"))
 		w.wantDelivered(500, 501)
+	})
+}
+
+func TestReloadStandsWholeIfANewLogCannotBeMade(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(plain(rowsOf(500)))
+		w.life.Load().failWhen(errors.New("bad sector"), func(op vfs.Op) bool { return op.Kind == vfs.OpMkdir })
+		w.reload(orders(capped) + "  novel: {create: true, on_new_field: add}\n  other: {create: true, on_new_field: add}")
+		w.equal("streams made", len(w.gateway().all()), 1)
+		w.equal("rejected", w.send(plain(rowsOf(502))).Rejected, uint32(1))
+		for _, stream := range []string{"novel", "other"} {
+			w.equal("accepted", w.send(plain(rowsOf(1)).to(stream)).Accepted, uint32(1))
+		}
 	})
 }
 
