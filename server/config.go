@@ -52,6 +52,7 @@ func checkReload(was, is *config.Config) error {
 		{"buffer.kafka", was.Buffer.Kafka, is.Buffer.Kafka},
 		{"delivery", was.Delivery, delivery},
 		{"limits.batch_bytes", was.Limits.BatchBytes, is.Limits.BatchBytes},
+		{"limits.connections", was.Limits.Connections, is.Limits.Connections},
 	} {
 		if !reflect.DeepEqual(fixed.was, fixed.is) {
 			return fmt.Errorf("%s changes only at a restart", fixed.key)

@@ -99,7 +99,7 @@ groups:
           runbook: docs/runbook.md#sluicesnowflakeerrors
 
       - alert: SluicePushingBack
-        expr: sum by (job, code) (rate(sluice_refusals_total{code=~"buffer_full|disk_full|busy|quota_exceeded"}[5m])) > 0
+        expr: sum by (job, code) (rate(sluice_refusals_total{code=~"buffer_full|disk_full|busy|too_many_connections|quota_exceeded"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -47,6 +47,7 @@ type Limits struct {
 	Columns       int  `yaml:"columns"`        // of one table
 	Streams       int  `yaml:"streams"`        // made through Wildcard
 	Producers     int  `yaml:"producers"`      // and idempotency keys, of one stream
+	Connections   int  `yaml:"connections"`    // kept open, and gRPC streams
 
 	ProducerTTL time.Duration `yaml:"producer_ttl"` // idle time before a producer is forgotten
 	KeyTTL      time.Duration `yaml:"key_ttl"`      // life of an idempotency key
@@ -79,6 +80,7 @@ func Default() *Config {
 			Columns:       1000,
 			Streams:       1000,
 			Producers:     1_000_000,
+			Connections:   800,
 			ProducerTTL:   30 * day,
 			KeyTTL:        72 * time.Hour,
 			CommitWait:    time.Minute,

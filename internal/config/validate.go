@@ -54,6 +54,7 @@ func (l *Limits) validate(c checker) {
 	positive(c.at("columns"), l.Columns)
 	positive(c.at("streams"), l.Streams)
 	positive(c.at("producers"), l.Producers)
+	positive(c.at("connections"), l.Connections)
 	positive(c.at("producer_ttl"), l.ProducerTTL)
 	positive(c.at("key_ttl"), l.KeyTTL)
 	positive(c.at("commit_wait"), l.CommitWait)

@@ -63,6 +63,7 @@ type API struct {
 	models     func(context.Context) models.Report
 	logger     *slog.Logger
 	batchBytes int
+	crowd      *crowd
 	budget     *budget
 	watchdog   *watchdog
 	unpacker   *unpacker
@@ -81,10 +82,11 @@ func New(gateway Gateway, o Options) *API {
 		models:     o.Models,
 		logger:     cmp.Or(o.Logger, slog.Default()),
 		batchBytes: int(cmp.Or(o.Limits.BatchBytes, config.Default().Limits.BatchBytes)),
+		crowd:      &crowd{limit: int64(cmp.Or(o.Limits.Connections, config.Default().Limits.Connections))},
 		rpcErrors:  connect.NewErrorWriter(),
 		draining:   make(chan struct{}),
 	}
-	a.budget = newBudget(cmp.Or(o.MemoryBytes, defaultMemoryBytes), a.messageBytes())
+	a.budget = newBudget(cmp.Or(o.MemoryBytes, defaultMemoryBytes), a.messageBytes(), a.crowd)
 	a.watchdog = &watchdog{contended: a.budget.contended}
 	a.unpacker = newUnpacker(a.messageBytes())
 	a.console, a.refused = o.Console, o.Refused
@@ -93,6 +95,9 @@ func New(gateway Gateway, o Options) *API {
 }
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if a.crowd.overfull() {
+		w.Header().Set("Connection", "close") // Over HTTP/2 this sends GOAWAY.
+	}
 	switch answered, err := a.authority.Screen(w, r); {
 	case err != nil:
 		a.refuseHTTP(w, r, err)

@@ -14,6 +14,7 @@ const (
 	// keeps devices flowing through a flood of bulk loads.
 	smallBytes        = 64 << 10
 	smallReserveBytes = 8 << 20
+	minSharedBytes    = 2 * smallReserveBytes
 
 	// budgetWait is how long a request waits for memory before it is refused.
 	budgetWait = 5 * time.Second
@@ -29,7 +30,8 @@ const (
 // deadlock, so room for one whole request, the lane, is kept apart. It goes to
 // the oldest waiter, which can then finish without waiting again.
 type budget struct {
-	sharedBytes int
+	sharedBytes int // with nobody connected
+	crowd       *crowd
 
 	mu       sync.Mutex // guards all below, and the leases' fields of the same name
 	used     int        // of sharedBytes
@@ -47,11 +49,13 @@ type waiter struct {
 	granted chan struct{}
 }
 
-func newBudget(totalBytes, messageBytes int) *budget {
+func newBudget(totalBytes, messageBytes int, c *crowd) *budget {
 	// At its peak a request holds its compressed and its plain form.
 	laneBytes := 2 * classBytes(classOf(messageBytes))
-	return &budget{sharedBytes: max(totalBytes-laneBytes, 2*smallReserveBytes)}
+	return &budget{sharedBytes: max(totalBytes-laneBytes, minSharedBytes), crowd: c}
 }
+
+func (b *budget) shared() int { return b.crowd.ration(b.sharedBytes, minSharedBytes) }
 
 // contended reports whether anybody is waiting for memory.
 func (b *budget) contended() bool {
@@ -64,12 +68,12 @@ func (b *budget) contended() bool {
 func (b *budget) roomFor(bytes int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.used+classBytes(classOf(bytes)) <= (b.sharedBytes-smallReserveBytes)/2
+	return b.used+classBytes(classOf(bytes)) <= (b.shared()-smallReserveBytes)/2
 }
 
 // grant charges l if it can. A lease in the lane is charged nothing.
 func (b *budget) grant(l *lease, bytes int, small bool) (charged int, ok bool) {
-	ceiling := b.sharedBytes
+	ceiling := b.shared()
 	if !small {
 		ceiling -= smallReserveBytes
 	}
@@ -137,7 +141,7 @@ func (l *lease) charge(ctx context.Context, bytes int, small bool) (int, error) 
 		}
 	}
 	if l.buffered {
-		if !small && b.buffered >= maxBufferedWaiters {
+		if !small && b.buffered >= b.crowd.ration(maxBufferedWaiters, maxBufferedWaiters/4) {
 			b.mu.Unlock()
 			return 0, errBusy
 		}

@@ -27,6 +27,7 @@ const (
 type pipeline struct {
 	api     *API
 	session Session
+	leave   func() // gives up the call's place in the crowd, if it has one
 	// queue carries work from the receiver to the answerer, and is closed when
 	// the receiver is done. With one entry in the hands of each, it keeps the
 	// session within its window.
@@ -73,6 +74,9 @@ func (s service) Stream(ctx context.Context, stream *connect.BidiStream[sluicev1
 func (p *pipeline) run(ctx context.Context) error {
 	first := p.api.newLease(p.in.request)
 	message, err := p.open(ctx, &first)
+	if p.leave != nil {
+		defer p.leave()
+	}
 	if err != nil {
 		first.release()
 		return err
@@ -110,6 +114,9 @@ func (p *pipeline) open(ctx context.Context, l *lease) ([]byte, error) {
 		return nil, invalid("invalid_request", "the first message of a stream must hold open")
 	}
 	if p.shared, err = p.api.admit(p.in, open.GetStream(), open.GetProducer(), open.GetFormat()); err != nil {
+		return nil, err
+	}
+	if p.leave, err = p.api.crowd.seat(len(p.shared.Format.Descriptor)); err != nil {
 		return nil, err
 	}
 	session, opened, err := p.api.gateway.Open(ctx, ingest.OpenRequest{

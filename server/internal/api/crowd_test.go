@@ -1,0 +1,87 @@
+package api
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/sluice/sluice/internal/config"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func connectionLimit(n int) Options { return Options{Limits: config.Limits{Connections: n}} }
+
+func TestStreamsBeyondTheLimitWaitForAPlace(t *testing.T) {
+	rigged(t, connectionLimit(2), func(t *testing.T, r *rig) {
+		expectRefused := func(descriptorBytes int) {
+			t.Helper()
+			stream, err := r.rpc.Stream(t.Context())
+			must(t, err)
+			format := &sluicev1.Format{Name: "protobuf", DescriptorSet: make([]byte, descriptorBytes)}
+			must(t, stream.Send(&sluicev1.StreamRequest{Open: &sluicev1.Open{Stream: "payments", Producer: "q", Format: format}}))
+			_, err = stream.Recv()
+			if d := detailOf(err); d.GetCode() != "too_many_connections" || !d.GetRetryable() || len(r.gateway.sessions) > 0 {
+				t.Errorf("got %v, and %d sessions", err, len(r.gateway.sessions))
+			}
+		}
+		first := r.stream()
+		expectRefused(connectionBytes) // It needs two places.
+		second := r.stream()
+		expectRefused(0)
+		r.post("{}").expect(t, http.StatusOK, "")
+
+		first.cancel()
+		synctest.Wait()
+		r.stream().cancel()
+		second.cancel()
+		synctest.Wait()
+		if n := r.api.crowd.streams.Load(); n != 0 {
+			t.Errorf("%d places are still taken", n)
+		}
+	})
+}
+
+func TestConnectionsBeyondTheLimitAreAnsweredAndThenClosed(t *testing.T) {
+	a := New(new(recorder), connectionLimit(1))
+	server := httptest.NewUnstartedServer(nil)
+	server.Config, server.Listener = a.Server(), a.Listener(server.Listener)
+	server.Start()
+	defer server.Close()
+	kept := func() bool {
+		t.Helper()
+		response, err := server.Client().Post(server.URL+rowsPath, "", strings.NewReader("{}"))
+		must(t, err)
+		defer response.Body.Close()
+		readReply(response).expect(t, http.StatusOK, "")
+		return !response.Close
+	}
+	if !kept() {
+		t.Error("a connection within the limit was closed")
+	}
+
+	extra, err := net.Dial("tcp", server.Listener.Addr().String())
+	must(t, err)
+	defer extra.Close()
+	_, err = io.WriteString(extra, "GET /healthz HTTP/1.1\r\nHost: gateway.test\r\n\r\n")
+	must(t, err)
+	if answer, err := io.ReadAll(extra); err != nil || !strings.HasPrefix(string(answer), "HTTP/1.1 200") {
+		t.Errorf("the connection too many got %q, %v", answer, err)
+	}
+	if !kept() {
+		t.Error("the place of a closed connection was not given back")
+	}
+}
+
+func TestACrowdTakesItsMemoryFromTheBudget(t *testing.T) {
+	a := New(new(recorder), connectionLimit(100))
+	ample := a.budget.shared()
+	for present, want := range map[int64]int{50: ample - (ample-minSharedBytes)/2, 100: minSharedBytes, 5000: minSharedBytes} {
+		if a.crowd.connections.Store(present); a.budget.shared() != want || want >= ample {
+			t.Errorf("with %d connections, requests share %d bytes of %d; want %d", present, a.budget.shared(), ample, want)
+		}
+	}
+}
