@@ -129,7 +129,8 @@ func (h *history) checkpointAndTrim(ctx context.Context, l shardlog.Log, rng *ra
 
 // live is one run of a process: recover, verify, work, stop.
 func (h *history) live(ctx context.Context, fsys vfs.FS, rng *rand.Rand, steps int) error {
-	s, err := Open(dataDir, Options{FS: fsys, Owner: "acme", SegmentBytes: 700, Rand: rand.NewChaCha8([32]byte{byte(rng.Uint32()), byte(rng.Uint32())})})
+	seed := [32]byte{byte(rng.Uint32()), byte(rng.Uint32())}
+	s, err := Open(dataDir, Options{FS: fsys, Owner: "acme", SegmentBytes: 700, Rand: rand.NewChaCha8(seed), padAfter: 1 + int(seed[0]%4)})
 	if err != nil {
 		return err
 	}

@@ -175,11 +175,9 @@ func (e *examiner) examineSegment(ctx context.Context, seg *segment, want extent
 		return err
 	}
 	e.Last, e.Bytes = end.offset-1, e.Bytes+seg.size
-	rest := sc.size - end.pos
-	if end.vouched {
-		rest -= headerBytes
-	}
-	if rest > 0 && !want.sealed {
+	if rest, err := tornBytes(sc, end); err != nil {
+		return err
+	} else if rest > 0 && !want.sealed {
 		e.Notes = append(e.Notes, fmt.Sprintf("%s ends in a torn tail of %d bytes after record %d, which will be cut off", seg.path, rest, e.Last))
 	}
 	if damaged && e.repair {

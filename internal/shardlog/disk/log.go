@@ -34,8 +34,9 @@ type diskLog struct {
 	upkeep     semaphore // held to checkpoint or trim; guards checkpoint
 	checkpoint *checkpointFiles
 
-	writing semaphore // held to change the last segment or add one; guards vouched
+	writing semaphore // held to change the last segment or add one; guards the next two
 	vouched bool      // the last segment ends in a trailer
+	padding padding
 
 	mu       sync.Mutex
 	segments []*segment      // never empty

@@ -115,9 +115,11 @@ func (s *Store) recoverTail(ctx context.Context, seg *segment, through shardlog.
 	if end.vouched && end.pos+headerBytes == sc.size {
 		return end, nil
 	}
-	if end.pos < sc.size {
+	if torn, err := tornBytes(sc, end); err != nil {
+		return tail{}, err
+	} else if torn > 0 {
 		s.opts.Logger.Warn("cutting off a torn tail, as a crash leaves it",
-			"file", seg.path, "from_byte", end.pos, "bytes", sc.size-end.pos, "next_record", uint64(end.offset))
+			"file", seg.path, "from_byte", end.pos, "bytes", torn, "next_record", uint64(end.offset))
 	}
 	// What reads back may be only in the cache, marked clean by a failed sync.
 	err = inOrder(

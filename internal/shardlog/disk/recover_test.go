@@ -65,6 +65,52 @@ func TestFileEndingInZerosStartsWithoutHelp(t *testing.T) {
 	}
 }
 
+func TestPaddingSparesSyncsANewSizeAndIsNoTornTail(t *testing.T) {
+	const groups = 800
+	mem := vfs.NewMem(1)
+	s := openStore(t, seeded(mem, 0))
+	l := openLog(t, s, orders)
+	fileBytes := func() int64 { return segmentsOf(t, mem)[0].size }
+	sizes := map[int64]bool{}
+	for range groups {
+		write(t, l, 1, sampleBody)
+		sizes[fileBytes()] = true
+	}
+	if len(sizes) > 2*defaultPadAfter || fileBytes() <= l.Size() || fileBytes() > 2*l.Size() {
+		t.Errorf("%d groups of %d bytes in all gave the file %d sizes, and at last %d bytes", groups, l.Size(), len(sizes), fileBytes())
+	}
+
+	mem = mem.Crash()
+	if r := inspect(t, mem); len(r.Damage)+len(r.Notes) > 0 {
+		t.Errorf("Inspect found %+v", r)
+	}
+	var said bytes.Buffer
+	s = openStore(t, Options{FS: mem, Logger: slog.New(slog.NewTextHandler(&said, nil))})
+	if l = openLog(t, s, orders); l.Durable() != groups || said.Len() > 0 {
+		t.Errorf("recovered %d records and said %q", l.Durable(), &said)
+	}
+	for range 2 * defaultPadAfter {
+		write(t, l, 1, sampleBody)
+	}
+	must(t, s.Close())
+	if want := l.Size() + headerBytes; fileBytes() != want {
+		t.Errorf("a clean stop left %d bytes; want %d", fileBytes(), want)
+	}
+}
+
+func TestLargeGroupsAreNeverPadded(t *testing.T) {
+	mem := vfs.NewMem(1)
+	l := openLog(t, openStore(t, seeded(mem, 0)), orders)
+	counts := measure(mem)
+	for range 2 * defaultPadAfter {
+		write(t, l, 1, smallGroupBytes)
+		write(t, l, 1, sampleBody)
+	}
+	if got := int64(counts.bytes[vfs.OpWrite]); got != l.Size() {
+		t.Errorf("wrote %d bytes for a log of %d", got, l.Size())
+	}
+}
+
 func TestStopSignalIsObeyedDuringRecovery(t *testing.T) {
 	mem := vfs.NewMem(1)
 	write(t, openLog(t, openStore(t, Options{FS: mem}), orders), 1, 4<<20)

@@ -46,11 +46,14 @@ type Options struct {
 	// runtime.Gosched. A simulation sleeps instead, so that what joins the group
 	// does not depend on the scheduler.
 	Gather func(shardlog.Name)
+
+	padAfter int // lowered by the crash suite, whose runs are short
 }
 
 func (o Options) withDefaults() Options {
 	o.FS = cmp.Or(o.FS, vfs.OS())
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.padAfter = cmp.Or(o.padAfter, defaultPadAfter)
 	if o.Rand == nil {
 		o.Rand = rand.Reader
 	}

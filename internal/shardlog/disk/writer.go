@@ -90,7 +90,7 @@ func (l *diskLog) writeGroup(g *group) error {
 			seg.seal(frames[n].header, pos, start)
 			pos += frames[n].bytes
 		}
-		if err := l.writeAndSync(seg, g, start, written, pos-start); err != nil {
+		if err := l.writeAndSync(seg, g, start, written, pos-start, limit); err != nil {
 			return err
 		}
 		l.publish(seg, frames[:n])
@@ -106,7 +106,7 @@ func (l *diskLog) end() (*segment, int64) {
 	return l.active(), l.active().size
 }
 
-func (l *diskLog) writeAndSync(seg *segment, g *group, pos, skip, n int64) error {
+func (l *diskLog) writeAndSync(seg *segment, g *group, pos, skip, n, limit int64) error {
 	f, err := l.store.files.borrow(seg)
 	if err != nil {
 		return err
@@ -116,6 +116,9 @@ func (l *diskLog) writeAndSync(seg *segment, g *group, pos, skip, n int64) error
 		return errVolumeFull
 	}
 	l.vouched = false
+	if err := l.padding.extend(f, pos, pos+n, limit, l.store.opts.padAfter); err != nil {
+		return err
+	}
 	if err := g.writeTo(f, pos, skip, n); err != nil {
 		return err
 	}
@@ -141,7 +144,7 @@ func (l *diskLog) roll() error {
 	if err != nil {
 		return err
 	}
-	l.vouched = false
+	l.vouched, l.padding.end = false, 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = append(l.segments, seg)
@@ -165,6 +168,9 @@ func (l *diskLog) vouch() {
 	}
 	seg, pos := l.end()
 	if f, err := l.store.files.borrow(seg); err == nil {
+		if l.padding.end > pos {
+			_ = f.Truncate(pos)
+		}
 		_, _ = f.WriteAt(seg.trailer(l.Durable()+1, pos), pos)
 		l.store.files.giveBack(seg)
 	}
