@@ -86,7 +86,7 @@ func (m *Metrics) instrument(meter metric.Meter) error {
 		metric.WithExplicitBucketBoundaries(.25, .5, 1, 2.5, 5, 7.5, 10, 15, 30, 60, 300, 1800))
 	m.refusals, errs[2] = meter.Int64Counter("sluice.refusals", metric.WithDescription("Requests refused, by the code of the refusal."))
 	// A rate needs a series before its first event.
-	for _, code := range []string{"buffer_full", "disk_full", "busy", "quota_exceeded"} {
+	for _, code := range []string{"buffer_full", "disk_full", "busy", "too_many_connections", "quota_exceeded"} {
 		m.refusals.Add(context.Background(), 0, metric.WithAttributes(attribute.String("code", code)))
 	}
 	return errors.Join(errs[:]...)
