@@ -162,30 +162,52 @@ func (s *suiteRun) rows(ctx context.Context, l Load, peer *contestant) (ours, ba
 }
 
 // acknowledgement finds the full load of one-row requests, and then offers half.
+// The bare handler does the same, to show the tail that the machine itself has.
 func (s *suiteRun) acknowledgement(ctx context.Context) error {
 	l := s.rowLoad()
 	g, err := s.startGateway(ctx, paymentStreams(1), l.Corpus)
 	if err != nil {
 		return err
 	}
-	l.Duration = 2 * s.Turn
-	full, err := g.send(ctx, l)
+	ours, rate, err := atHalfLoad(ctx, l, func(l Load) (*contestant, error) { return g.under(l), nil })
 	if err != nil {
 		return err
 	}
-	l.Rate = float64(full.Batches) / full.Elapsed.Seconds() / 2
-	ours, sync := g.under(l), syncs(s.dir, l.Corpus, s.Turn/4)
-	if err := compete(ctx, sync, ours); err != nil {
+	bare, bareRate, err := atHalfLoad(ctx, l, func(l Load) (*contestant, error) { return s.bare(ctx, l) })
+	if err != nil {
 		return err
 	}
-	for _, t := range []struct{ percentile, syncs float64 }{{50, 5}, {99, 25}} {
-		took, one := ours.Latency(t.percentile), sync.Latency(50)
-		s.report(Figure{
-			What:     fmt.Sprintf("Acknowledgement at half load (%.0f requests/s), p%g", l.Rate, t.percentile),
-			Measured: millis(took), Against: "one sync " + millis(one), Value: took.Seconds() / max(one, time.Microsecond).Seconds(),
-		}.atMost(t.syncs))
+	sync := syncs(s.dir, l.Corpus, s.Turn/4)
+	if err := compete(ctx, sync, bare, ours); err != nil {
+		return err
 	}
+	inSyncs := func(what string, c *contestant, rate, percentile float64) Figure {
+		took, one := c.Latency(percentile), sync.Latency(50)
+		return Figure{
+			What:     fmt.Sprintf("%s at half load (%.0f requests/s), p%g", what, rate, percentile),
+			Measured: millis(took), Against: "one sync " + millis(one), Value: took.Seconds() / max(one, time.Microsecond).Seconds(),
+		}
+	}
+	s.report(inSyncs("Acknowledgement", ours, rate, 50).atMost(5))
+	s.report(inSyncs("Acknowledgement", ours, rate, 99).atMost(25))
+	s.report(inSyncs("The bare handler's answer", bare, bareRate, 99))
 	return nil
+}
+
+// atHalfLoad returns a contestant under half the rate that it reached with l.
+func atHalfLoad(ctx context.Context, l Load, enter func(Load) (*contestant, error)) (*contestant, float64, error) {
+	l.Duration *= 2
+	c, err := enter(l)
+	if err != nil {
+		return nil, 0, err
+	}
+	full, err := c.turn(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	l.Rate = float64(full.Batches) / full.Elapsed.Seconds() / 2
+	c, err = enter(l)
+	return c, l.Rate, err
 }
 
 // delivery sends few enough rows that none repeats, and that only time flushes them.
