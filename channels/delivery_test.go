@@ -160,7 +160,7 @@ func TestCleanRestartDoesNotSettleAndIdleCostsNothing(t *testing.T) {
 		equal(w, "calls while idle", calls(), before)
 
 		f.write(1)
-		time.Sleep(250 * time.Millisecond)
+		time.Sleep(350 * time.Millisecond) // The default flush interval, and a request.
 		equal(w, "sent", f.Status().Sent, f.end())
 		f.wantDelivered(5 * time.Second)
 	})

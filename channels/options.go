@@ -39,7 +39,7 @@ type Account struct {
 
 // Options tunes a [Client]. A zero field takes its default.
 type Options struct {
-	// Rows are sent once the oldest has waited FlushInterval (200 ms), or there
+	// Rows are sent once the oldest has waited FlushInterval (300 ms), or there
 	// are FlushRows of them (no limit), or FlushBytes of them (4 MiB).
 	FlushInterval time.Duration
 	FlushRows     int
@@ -89,7 +89,7 @@ func (o Options) withDefaults() (Options, error) {
 	if o.MemoryBytes < minMemoryBytes {
 		return o, fmt.Errorf("MemoryBytes is %d; it must be at least %d", o.MemoryBytes, minMemoryBytes)
 	}
-	o.FlushInterval = cmp.Or(o.FlushInterval, 200*time.Millisecond)
+	o.FlushInterval = cmp.Or(o.FlushInterval, 300*time.Millisecond)
 	o.FlushBytes = cmp.Or(o.FlushBytes, 4<<20)
 	o.PollInterval = cmp.Or(o.PollInterval, time.Second)
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, time.Minute)

@@ -87,7 +87,7 @@ func Default() *Config {
 			SchemaWait:    5 * time.Second,
 		},
 		Delivery: Delivery{
-			FlushInterval: 200 * time.Millisecond,
+			FlushInterval: 300 * time.Millisecond,
 			FlushRows:     100_000,
 			FlushBytes:    4 * MiB,
 			MaxChannels:   32,
