@@ -171,10 +171,12 @@ func TestFloodOfConnectionsStaysWithinTheMemoryBound(t *testing.T) {
 			f.connected.Add(connections)
 			f.answered.Add(connections)
 			var senders sync.WaitGroup
-			var stored atomic.Int64
+			var stored, dropped atomic.Int64
 			for i := range connections {
 				senders.Go(func() {
-					if ok, err := send(t.Context(), f, i); err != nil {
+					if ok, err := send(t.Context(), f, i); status.Code(err) == codes.Unavailable {
+						dropped.Add(1)
+					} else if err != nil {
 						t.Error(err)
 					} else if ok {
 						stored.Add(1)
@@ -182,6 +184,10 @@ func TestFloodOfConnectionsStaysWithinTheMemoryBound(t *testing.T) {
 				})
 			}
 			senders.Wait()
+			// net/http gives an HTTP/2 handshake 2 s, which a starved core can miss.
+			if late := strings.Count(f.Output(), "timeout waiting for SETTINGS"); int(dropped.Load()) > late {
+				t.Errorf("%d connections got no answer, and only %d handshakes timed out", dropped.Load(), late)
+			}
 
 			conn := f.dial()
 			defer conn.Close()
