@@ -39,11 +39,16 @@ func (c *crowd) ration(ample, scant int) int {
 	return ample - int(int64(ample-scant)*present/c.limit)
 }
 
-// seat admits a stream that keeps a descriptor, until leave is called.
-func (c *crowd) seat(descriptorBytes int) (leave func(), err error) {
-	seats := min(1+int64(descriptorBytes/connectionBytes), c.limit)
+// seat admits a stream that keeps a descriptor, until leave is called. A few
+// more are let in if they reconnect, since the call that each replaces may not
+// have been seen to end.
+func (c *crowd) seat(descriptorBytes int, reconnects bool) (leave func(), err error) {
+	seats, room := min(1+int64(descriptorBytes/connectionBytes), c.limit), c.limit
+	if reconnects {
+		room += max(seats, c.limit/16)
+	}
 	leave = func() { c.streams.Add(-seats) }
-	if c.streams.Add(seats) > c.limit {
+	if c.streams.Add(seats) > room {
 		leave()
 		return nil, refuse(http.StatusTooManyRequests, "too_many_connections", "the gateway has its limit of %d gRPC streams open; "+
 			"try again later, use Append or HTTP, or raise limits.connections", c.limit)

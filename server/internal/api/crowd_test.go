@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+
+	"google.golang.org/grpc/connectivity"
 
 	"github.com/sluice/sluice/internal/config"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -34,6 +37,15 @@ func TestStreamsBeyondTheLimitWaitForAPlace(t *testing.T) {
 		expectRefused(0)
 		r.post("{}").expect(t, http.StatusOK, "")
 
+		reconnect, hangUp := context.WithCancel(t.Context())
+		again, err := r.rpc.Stream(reconnect)
+		must(t, err)
+		must(t, again.Send(&sluicev1.StreamRequest{Open: &sluicev1.Open{Stream: "payments", Producer: "p", Generation: 7}}))
+		_, err = again.Recv()
+		must(t, err)
+		<-r.gateway.sessions
+		hangUp()
+
 		first.cancel()
 		synctest.Wait()
 		r.stream().cancel()
@@ -41,6 +53,23 @@ func TestStreamsBeyondTheLimitWaitForAPlace(t *testing.T) {
 		synctest.Wait()
 		if n := r.api.crowd.streams.Load(); n != 0 {
 			t.Errorf("%d places are still taken", n)
+		}
+	})
+}
+
+func TestAnOpenStreamIsNotToldToGoAway(t *testing.T) {
+	rigged(t, connectionLimit(1), func(t *testing.T, r *rig) {
+		r.api.crowd.connections.Store(2)
+		defer r.stream().cancel()
+		synctest.Wait()
+		if state := r.conn.GetState(); state != connectivity.Ready {
+			t.Errorf("with a stream, the connection is %v", state)
+		}
+		_, err := r.rpc.Append(t.Context(), &sluicev1.AppendRequest{Stream: "payments"})
+		must(t, err)
+		synctest.Wait()
+		if state := r.conn.GetState(); state != connectivity.Idle {
+			t.Errorf("after a unary call, the connection is %v", state)
 		}
 	})
 }

@@ -190,6 +190,7 @@ type rig struct {
 	gateway  *recorder
 	listener *pipeListener
 	http     *http.Client
+	conn     *grpc.ClientConn
 	rpc      sluicev1.IngestServiceClient
 }
 
@@ -215,7 +216,7 @@ func rigged(t *testing.T, o Options, test func(*testing.T, *rig)) {
 		conn, err := grpc.NewClient("passthrough:///gateway.test", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
 		must(t, err)
 		defer conn.Close()
-		r.rpc = sluicev1.NewIngestServiceClient(conn)
+		r.conn, r.rpc = conn, sluicev1.NewIngestServiceClient(conn)
 
 		test(t, r)
 

@@ -116,7 +116,7 @@ func (p *pipeline) open(ctx context.Context, l *lease) ([]byte, error) {
 	if p.shared, err = p.api.admit(p.in, open.GetStream(), open.GetProducer(), open.GetFormat()); err != nil {
 		return nil, err
 	}
-	if p.leave, err = p.api.crowd.seat(len(p.shared.Format.Descriptor)); err != nil {
+	if p.leave, err = p.api.crowd.seat(len(p.shared.Format.Descriptor), open.GetGeneration() != 0); err != nil {
 		return nil, err
 	}
 	session, opened, err := p.api.gateway.Open(ctx, ingest.OpenRequest{
@@ -126,6 +126,9 @@ func (p *pipeline) open(ctx context.Context, l *lease) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The connection stays as long as the call, and after a GOAWAY Node would
+	// stop the pings by which it notices a dead link.
+	delete(p.in.body.transfer.w.Header(), "Connection")
 	p.session, p.committed = session, opened.Status.CommittedSequence
 	p.response.Opened = &sluicev1.Opened{
 		Generation: opened.Generation,
