@@ -16,7 +16,8 @@ var zeros [256 << 10]byte
 
 // padding keeps zeros written ahead of a run of small groups. A sync that
 // overwrites them has no new size or extent to store, and takes about half the
-// time. It never writes more zeros than the run has had bytes.
+// time. The zeros ahead are never more than the run has had bytes, and a run
+// ends with its segment, so a trickle that is trimmed often wastes little.
 type padding struct {
 	end    int64 // of the zeros in the last segment
 	groups int

@@ -98,6 +98,24 @@ func TestPaddingSparesSyncsANewSizeAndIsNoTornTail(t *testing.T) {
 	}
 }
 
+func TestATrickleThatIsTrimmedOftenWritesLittleMore(t *testing.T) {
+	mem := vfs.NewMem(1)
+	l := openLog(t, openStore(t, seeded(mem, 0)), orders)
+	counts := measure(mem)
+	var logged int64
+	for range 30 {
+		for range 2 * defaultPadAfter {
+			write(t, l, 1, 400)
+		}
+		logged += l.Size()
+		must(t, l.Checkpoint(t.Context(), l.Durable(), nil))
+		must(t, l.Trim(t.Context(), l.Durable()+1))
+	}
+	if got := int64(counts.bytes[vfs.OpWrite]); got > 3*logged {
+		t.Errorf("wrote %d bytes for %d of records", got, logged)
+	}
+}
+
 func TestLargeGroupsAreNeverPadded(t *testing.T) {
 	mem := vfs.NewMem(1)
 	l := openLog(t, openStore(t, seeded(mem, 0)), orders)

@@ -144,7 +144,7 @@ func (l *diskLog) roll() error {
 	if err != nil {
 		return err
 	}
-	l.vouched, l.padding.end = false, 0
+	l.vouched, l.padding = false, padding{}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = append(l.segments, seg)
