@@ -134,10 +134,8 @@ func (g *Gateway) declare(ctx context.Context, draft *stream) (*stream, error) {
 				return g.existing(d.Name), err
 			}
 		}
-		if !draft.settings().declared {
-			if err := g.admit(draft); err != nil {
-				return nil, err
-			}
+		if err := g.admit(draft); err != nil {
+			return nil, err
 		}
 		err = g.cluster.Declare(ctx, Declared{draft.name, len(draft.slots), detail}, len(declared))
 	}

@@ -130,7 +130,7 @@ func (g *Gateway) recover(ctx context.Context) error {
 
 // startDeclared makes the logs of configured streams that have none. The caller
 // holds creating.
-func (g *Gateway) startDeclared(ctx context.Context) error {
+func (g *Gateway) startDeclared(ctx context.Context) (failures error) {
 	cfg := g.config()
 	for _, name := range slices.Sorted(maps.Keys(cfg.Streams)) {
 		if name == config.Wildcard || g.existing(name) != nil {
@@ -143,10 +143,10 @@ func (g *Gateway) startDeclared(ctx context.Context) error {
 			err = g.start(ctx, st, true)
 		}
 		if err != nil {
-			return fmt.Errorf("stream %s: %w", name, err)
+			failures = errors.Join(failures, fmt.Errorf("stream %s: %w", name, err))
 		}
 	}
-	return nil
+	return failures
 }
 
 // checkDeclared resolves a configured stream, and keeps a new one off a table that
@@ -267,7 +267,8 @@ func (g *Gateway) writable(ctx context.Context, name string) (*stream, error) {
 	return st, nil
 }
 
-// create makes a stream through the wildcard.
+// create makes a stream through the wildcard, or a declared one whose log could
+// not be made at its reload.
 func (g *Gateway) create(ctx context.Context, name string) (*stream, error) {
 	cfg := g.config()
 	if _, _, ok := cfg.Stream(name); !ok {
@@ -309,7 +310,11 @@ func (g *Gateway) create(ctx context.Context, name string) (*stream, error) {
 }
 
 // admit checks a stream that the wildcard is about to make against the others.
+// A declared one was checked with its configuration.
 func (g *Gateway) admit(st *stream) error {
+	if st.settings().declared {
+		return nil
+	}
 	made := 0
 	for _, other := range g.all() {
 		if other.name == st.name {

@@ -31,11 +31,12 @@ func TestReloadTakesEffectOrChangesNothing(t *testing.T) {
 }
 
 func TestReloadStandsWholeIfANewLogCannotBeMade(t *testing.T) {
-	inWorld(t, orders(), func(w *world) {
-		w.send(plain(rowsOf(500)))
+	const wildcard = "  \"*\": {create: true, on_new_field: add}\n"
+	inWorld(t, orders()+wildcard, func(w *world) {
+		w.send(plain(rowsOf(500)).to("wild"))
 		w.life.Load().failWhen(errors.New("bad sector"), func(op vfs.Op) bool { return op.Kind == vfs.OpMkdir })
-		w.reload(orders(capped) + "  novel: {create: true, on_new_field: add}\n  other: {create: true, on_new_field: add}")
-		w.equal("streams made", len(w.gateway().all()), 1)
+		w.reload(orders(capped) + wildcard + "  novel: {create: true, on_new_field: add}\n  other: {create: true, on_new_field: add}\nlimits: {streams: 1}")
+		w.equal("novel and other are made", []bool{w.gateway().existing("novel") != nil, w.gateway().existing("other") != nil}, []bool{false, true})
 		w.equal("rejected", w.send(plain(rowsOf(502))).Rejected, uint32(1))
 		for _, stream := range []string{"novel", "other"} {
 			w.equal("accepted", w.send(plain(rowsOf(1)).to(stream)).Accepted, uint32(1))
