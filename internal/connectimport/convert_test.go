@@ -111,6 +111,13 @@ func TestVersion4KeepsItsTablesAndItsDefaults(t *testing.T) {
 	equal(t, "start", "", cfg.KafkaSources["orders"].Start.Group)
 }
 
+func TestATopicsOwnEntryWinsOverAnothersDot(t *testing.T) {
+	_, cfg := convert(t, "name=s\nconnector.class=SnowflakeSinkConnector\ntopics=orders.eu,orders-eu\n"+
+		"snowflake.url.name=a-b.snowflakecomputing.com\nsnowflake.user.name=U\nsnowflake.private.key=k\nsnowflake.database.name=RAW\nsnowflake.schema.name=EVENTS\n"+
+		"snowflake.topic2table.map=orders.eu:EU_DOT,orders-eu:EU_DASH", Options{Brokers: []string{"k:1"}})
+	wantTables(t, cfg, cfg.KafkaSources["s"], map[string]string{"orders.eu": "EU_DOT", "orders-eu": "EU_DASH"})
+}
+
 func TestEveryKeyThatIsLeftIsListedAndNoSecretIsShown(t *testing.T) {
 	result, _ := convert(t, version3, Options{})
 	var keys []string

@@ -96,7 +96,12 @@ func (c *converter) addStreams(each stream) error {
 			return fmt.Errorf("%q is not a topic's name", topic)
 		}
 		each.Table = snowsql.FormatIdent(defaultTable(topic, sanitized))
-		if i := slices.IndexFunc(routes, func(r route) bool { return r.pattern.MatchString(topic) }); i >= 0 {
+		// Its own entry comes first, since the dot in another topic's name matches anything.
+		i := slices.IndexFunc(routes, func(r route) bool { return r.topic == topic })
+		if i < 0 {
+			i = slices.IndexFunc(routes, func(r route) bool { return r.pattern.MatchString(topic) })
+		}
+		if i >= 0 {
 			each.Table = routes[i].table
 		}
 		source.Streams[topic] = c.streamFor(topic, each)
