@@ -126,6 +126,37 @@ func TestLagsChangeInAnOrderThatSnowflakeAccepts(t *testing.T) {
 	p.expect(1, "apply", "b.sql:2", "would not compile", "NOTE")
 }
 
+func TestOneApplyFinishesEachValidChange(t *testing.T) {
+	t.Parallel()
+	p := startProject(t, "")
+	p.SQL("CREATE TABLE raw (id INT, n INT)")
+	finishes := func(want ...string) {
+		t.Helper()
+		p.expect(0, "apply --yes", want...)
+		p.expect(0, "plan", "No changes")
+	}
+	p.define("a", "(k, total) "+aMinute, "SELECT id, n FROM raw")
+	p.define("b", aMinute, "SELECT k FROM a")
+	p.define("top", aMinute, "SELECT id FROM raw LIMIT 3")
+	finishes()
+
+	p.define("a", "(cust, total) "+aMinute, "SELECT id, n FROM raw")
+	p.define("b", aMinute, "SELECT cust AS k FROM a")
+	finishes("replace SLUICE.PUBLIC.A")
+	p.define("a", aMinute, "SELECT id, n FROM raw")
+	p.define("b", aMinute, "SELECT id AS k FROM a")
+	finishes("no column list")
+
+	p.define("a", "TARGET_LAG = '1 hour'", "SELECT id, n FROM raw")
+	p.define("b", aMinute, "SELECT id AS k FROM raw")
+	p.define("top", aMinute, "SELECT id FROM raw")
+	finishes("refreshes in full, as Snowflake chose")
+	equal(t, "a's lag and top's mode", []string{p.shown("a", "target_lag"), p.shown("top", "refresh_mode")}, []string{"1 hour", "FULL"})
+
+	p.SQL("CREATE TABLE hits (events STRING, at TIMESTAMP_NTZ, _ingested_at TIMESTAMP_LTZ)")
+	p.expect(1, "new hourly --from hits --key events --name h --warehouse local", "EVENTS of its own")
+}
+
 func TestPollingNeedsNoWarehouse(t *testing.T) {
 	t.Parallel()
 	p := startProject(t, "snowflake: {warehouse: null}")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -168,7 +169,14 @@ func (d *definition) withColumnList(query string) string {
 func (a account) settled(m *Model) bool {
 	t := a.tables[m.Name]
 	return t != nil && t.definition != nil && m.sameQuery(t.definition) && columnConflict(t.columns, t.newColumns, false) == "" &&
-		len(t.columns) == len(t.newColumns) && t.uncompiled == nil
+		len(t.columns) == len(t.newColumns) && !t.losesColumn() && t.uncompiled == nil
+}
+
+// losesColumn reports whether the table is known to have a column that its model lacks.
+func (t *deployed) losesColumn() bool {
+	return t.newColumns != nil && slices.ContainsFunc(t.columns, func(was schema.Column) bool {
+		return !slices.ContainsFunc(t.newColumns, func(is schema.Column) bool { return is.Name == was.Name })
+	})
 }
 
 // declaredColumns returns the column list in the header, unless it does not parse.

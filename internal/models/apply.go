@@ -23,25 +23,41 @@ func (p *Plan) Apply(ctx context.Context, db *warehouse.DB, mayReplace bool, don
 	if len(p.Changes) == 0 {
 		return nil
 	}
-	return db.WithSession(ctx, func(session *warehouse.DB) error {
-		var errs []error
-		failed := map[*Model]bool{}
-		for _, c := range p.Changes {
-			if c.model != nil && (failed[c.model] || slices.ContainsFunc(c.model.ancestors(), func(up *Model) bool { return failed[up] })) {
-				continue
-			}
-			err := c.run(ctx, session)
-			if err == nil {
-				done(c)
-				continue
-			}
-			errs, failed[c.model] = append(errs, c.explain(err)), true
-			if _, refused := errors.AsType[*warehouse.Error](err); !refused || c.model == nil {
-				break
-			}
+	return db.WithSession(ctx, func(session *warehouse.DB) (err error) {
+		for left := p.Changes; len(left) > 0; {
+			left, err = applyPass(ctx, session, left, done)
 		}
-		return errors.Join(errs...)
+		return err
 	})
+}
+
+// applyPass returns the changes that deserve another pass. A lag may be refused
+// for the sake of a table that a later change stops from reading this one. Only
+// changes that recompute nothing are tried again.
+func applyPass(ctx context.Context, db *warehouse.DB, changes []Change, done func(Change)) (left []Change, _ error) {
+	var errs []error
+	failed, cheap, movedOn := map[*Model]bool{}, true, false
+	for _, c := range changes {
+		if c.model != nil && (failed[c.model] || slices.ContainsFunc(c.model.ancestors(), func(up *Model) bool { return failed[up] })) {
+			left = append(left, c)
+			continue
+		}
+		err := c.run(ctx, db)
+		if err == nil {
+			done(c)
+			movedOn = len(errs) > 0
+			continue
+		}
+		errs, failed[c.model], left = append(errs, c.explain(err)), true, append(left, c)
+		if _, refused := errors.AsType[*warehouse.Error](err); !refused || c.model == nil {
+			return nil, errors.Join(errs...)
+		}
+		cheap = cheap && (c.Action == Alter || c.Action == Redefine)
+	}
+	if !cheap || !movedOn {
+		left = nil
+	}
+	return left, errors.Join(errs...)
 }
 
 func (c Change) run(ctx context.Context, db *warehouse.DB) error {

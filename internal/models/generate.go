@@ -138,6 +138,13 @@ func (r Recipe) hourly() (h hourlyParts, err error) {
 	if r.LateAfter < 0 || r.LateAfter%time.Second != 0 {
 		return h, errors.New("--late-after must be whole seconds, and not negative")
 	}
+	own := []string{"HOUR_UTC", "EVENTS", "LATE_EVENTS", "LAST_ARRIVAL"}
+	for _, c := range sums {
+		own = append(own, "TOTAL_"+c.Name)
+	}
+	if i := slices.IndexFunc(by, func(c schema.Column) bool { return slices.Contains(own, c.Name) }); i >= 0 {
+		return h, fmt.Errorf("the model has a column %s of its own: rename that key in the stream's transform, or in a model to read with --from", by[i].Name)
+	}
 	h.time, h.hour = ident(at), "DATE_TRUNC('hour', "+inUTC(at)+")"
 	arrival, _ := r.column(schema.IngestedAt)
 	h.items, h.groupBy = slices.Concat([]string{h.hour + " AS HOUR_UTC"}, idents(by), []string{"COUNT(*) AS EVENTS"}), "1"

@@ -81,8 +81,9 @@ func (p *Project) Lint() []Finding {
 		l.checkHeader()
 		l.checkLag()
 		l.checkSyntax()
+		l.checkObstacles()
 		if m.query != nil {
-			l.checkRefresh()
+			l.checkUpstream()
 			l.checkWindows()
 		}
 		findings = append(findings, l.findings...)
@@ -162,8 +163,22 @@ func (l *linter) checkSyntax() {
 	}
 }
 
-func (l *linter) checkRefresh() {
-	for _, o := range snowsql.IncrementalObstacles(l.query) {
+// obstacles returns what forces a full refresh. Of a query that does not parse,
+// only UNPIVOT is seen, which is among the things that the parser lacks.
+func (m *Model) obstacles() (all []snowsql.Obstacle) {
+	if m.query != nil {
+		return snowsql.IncrementalObstacles(m.query)
+	}
+	for i, t := range m.body {
+		if rest := m.body[i:]; startsWith(rest, "UNPIVOT", "(") || startsWith(rest, "UNPIVOT", "INCLUDE") || startsWith(rest, "UNPIVOT", "EXCLUDE") {
+			all = append(all, snowsql.Obstacle{Pos: t.Pos, Construct: "UNPIVOT", Remedy: "write a SELECT for each column, joined by UNION ALL"})
+		}
+	}
+	return all
+}
+
+func (l *linter) checkObstacles() {
+	for _, o := range l.obstacles() {
 		switch {
 		case o.Forbidden:
 			l.report(o.Line, Error, ruleSyntax, "a dynamic table cannot contain "+o.Construct, o.Remedy)
@@ -173,6 +188,9 @@ func (l *linter) checkRefresh() {
 			l.report(o.Line, Error, ruleFullRefresh, o.Construct+" forces a full refresh, so REFRESH_MODE = "+l.mode()+" is refused", o.Remedy)
 		}
 	}
+}
+
+func (l *linter) checkUpstream() {
 	for _, up := range l.upstream {
 		if !up.refreshesInFull() || l.mode() == modeFull {
 			continue
@@ -193,7 +211,7 @@ func (m *Model) refreshesInFull() bool {
 	if m.mode() != modeAuto {
 		return m.mode() == modeFull
 	}
-	return m.query != nil && len(snowsql.IncrementalObstacles(m.query)) > 0 || slices.ContainsFunc(m.upstream, (*Model).refreshesInFull)
+	return len(m.obstacles()) > 0 || slices.ContainsFunc(m.upstream, (*Model).refreshesInFull)
 }
 
 // checkWindows finds filters that a row passes today and fails later.

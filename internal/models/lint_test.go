@@ -39,6 +39,7 @@ func TestLintGivesFileLineAndRule(t *testing.T) {
 	}{
 		"all that refreshes incrementally": {one(incremental, `SELECT DISTINCT LAG(x) OVER (ORDER BY x), COUNT_IF(y) FROM t, LATERAL FLATTEN(INPUT => v) f
 			WHERE at <= CURRENT_TIMESTAMP() UNION SELECT 1, 2 FROM t ORDER BY 1`), ""},
+		"UNPIVOT":          {one(aMinute, "SELECT * FROM t UNPIVOT (v FOR k IN (a, b))"), "0.sql:2 note not-linted; 0.sql:2 warning full-refresh"},
 		"60 seconds":       {one("TARGET_LAG = '60 seconds'", "SELECT x FROM t"), ""},
 		"59 seconds":       {one("\nTARGET_LAG = '59 seconds'", "SELECT x FROM t"), "0.sql:2 error lag"},
 		"0 minutes":        {one("TARGET_LAG = '0 minutes'", "SELECT x FROM t"), "0.sql:1 error lag"},

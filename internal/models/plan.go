@@ -112,7 +112,8 @@ func (p *Plan) add(m *Model, a account, current lag, rebuild bool) error {
 		return fmt.Errorf("%s:%d: %s would not compile after this change: %w", m.File, m.body[0].Line, m.Name, t.uncompiled)
 	}
 	settings := slices.Concat(lagDifference(m, current), settingDifferences(m, t))
-	redefine, replace := definitionDifferences(m, t, newQuery), p.conflicts(m, a, newQuery)
+	redefine := definitionDifferences(m, t, newQuery)
+	replace := p.conflicts(m, a, newQuery, len(redefine) > 0)
 	if rebuild {
 		replace = append(replace, "asked for")
 	}
@@ -188,6 +189,9 @@ func definitionDifferences(m *Model, t *deployed, newQuery bool) (reasons []stri
 	if t.definition == nil {
 		return reasons
 	}
+	if !newQuery && m.settings[keyColumns] == nil && t.definition.settings[keyColumns] != nil && t.losesColumn() {
+		reasons = append(reasons, "no "+keyColumns)
+	}
 	keys := slices.AppendSeq([]string{keyClusterBy, keyFrozen}, maps.Keys(m.settings))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
@@ -204,9 +208,9 @@ func definitionDifferences(m *Model, t *deployed, newQuery bool) (reasons []stri
 }
 
 // conflicts lists what only a replacement can change.
-func (p *Plan) conflicts(m *Model, a account, newQuery bool) (reasons []string) {
+func (p *Plan) conflicts(m *Model, a account, newQuery, redefined bool) (reasons []string) {
 	t := a.tables[m.Name]
-	if conflict := columnConflict(t.columns, t.newColumns, newQuery); conflict != "" {
+	if conflict := columnConflict(t.columns, t.newColumns, redefined); conflict != "" {
 		reasons = append(reasons, conflict)
 	}
 	if t.definition != nil && t.definition.transient != m.transient {
@@ -240,18 +244,18 @@ func (p *Plan) newMode(m *Model, a account, newQuery bool) string {
 
 // columnConflict says why CREATE OR ALTER cannot turn one list of columns into
 // the other: it drops columns and adds last ones, but moves and retypes none.
-// Under an unchanged query only a type that has grown counts.
-func columnConflict(old, wanted []schema.Column, newQuery bool) string {
+// Unless the table is redefined, only a type that has grown counts.
+func columnConflict(old, wanted []schema.Column, redefined bool) string {
 	position := 0
 	for _, was := range old {
 		i := slices.IndexFunc(wanted, func(c schema.Column) bool { return c.Name == was.Name })
 		if i < 0 {
 			continue
 		}
-		if is := wanted[i].Type; outgrows(is, was.Type) || newQuery && outgrows(was.Type, is) {
+		if is := wanted[i].Type; outgrows(is, was.Type) || redefined && outgrows(was.Type, is) {
 			return fmt.Sprintf("column %s changes type, %s -> %s", was.Name, was.Type, is)
 		}
-		if i != position && newQuery {
+		if i != position && redefined {
 			return fmt.Sprintf("column %s comes before %s, and columns can only be added last", wanted[position].Name, was.Name)
 		}
 		position++

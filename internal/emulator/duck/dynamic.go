@@ -235,6 +235,9 @@ func (s *statement) redefineDynamic(old *catalog.Object, stmt *snowsql.Create) e
 	if err := s.defineDynamic(o, stmt); err != nil {
 		return err
 	}
+	if o.Properties["REFRESH_MODE"] == modeAuto && old.Properties["REFRESH_MODE"] == modeAuto && old.Dynamic.Mode == modeFull {
+		o.Dynamic.Mode, o.Dynamic.ModeReason = modeFull, old.Dynamic.ModeReason // AUTO is settled at creation.
+	}
 	if o.Transient != stmt.Transient {
 		return sqlerr.BadDynamicQuery.Compilef("CREATE OR ALTER cannot change whether a dynamic table is transient.")
 	}
