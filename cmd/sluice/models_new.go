@@ -187,7 +187,7 @@ table, it refuses and says why. SCRIPT is a file, or - for standard input.`,
 	var o models.MigrateOptions
 	files, flags := addConfigFlag(cmd), cmd.Flags()
 	flags.StringVar(&o.Name, "name", "", "the model's `NAME` (default: the MERGE's target, with _DT)")
-	flags.StringVar(&o.Lag, "lag", "", "target `LAG` (default: the task's schedule, or 1 minute)")
+	flags.StringVar(&o.Lag, "lag", "", "target `LAG` (default: the task's interval; required for CRON or no schedule)")
 	flags.StringVar(&o.Warehouse, "warehouse", "", "`WAREHOUSE` that refreshes it (default: the task's)")
 	flags.StringVar(&o.OrderBy, "order-by", "", "the source's `COLUMN` that follows the order of arrival, if the script has none")
 	flags.BoolVar(&o.InOrder, "in-order", false, "vouch that a key's rows never arrive out of order")

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/schema"
@@ -16,7 +19,7 @@ import (
 type MigrateOptions struct {
 	// Name is the dynamic table's; the default is the MERGE's target with _DT.
 	Name string
-	// Lag and Warehouse default to the task's schedule and warehouse.
+	// Lag and Warehouse default to the task's interval and warehouse. A task with no interval needs a Lag.
 	Lag, Warehouse string
 	// OrderBy is the source's column by which a key's last row is told, where the script has none.
 	OrderBy string
@@ -67,12 +70,22 @@ func Migrate(script string, cfg *config.Config, o MigrateOptions) (*Migration, e
 	if err != nil {
 		return nil, err
 	}
-	recipe := Recipe{Name: m.name, Source: schema.Table{Name: m.source}, Lag: cmp.Or(o.Lag, m.schedule())}
+	recipe := Recipe{Name: m.name, Source: schema.Table{Name: m.source}, Lag: o.Lag}
+	about := fmt.Sprintf("Takes over from the task %s.", m.taskName.Object)
+	if o.Lag == "" {
+		interval, err := m.interval()
+		if err != nil {
+			return nil, err
+		}
+		if recipe.Lag = max(interval, minLag).String(); interval < minLag {
+			about += fmt.Sprintf("\nIts interval is %s, but no target lag can be less than %s.", interval, minLag)
+		}
+	}
 	recipe.Home, _ = cfg.Snowflake.Name("T") // With no defaults, names are written in full.
 	if w, err := snowsql.ParseName(cmp.Or(o.Warehouse, m.task.Properties.Text("WAREHOUSE"), cfg.Snowflake.Warehouse)); err == nil {
 		recipe.Warehouse = w.Parts[0]
 	}
-	model, err := recipe.statement(fmt.Sprintf("Takes over from the task %s.", m.taskName.Object), query)
+	model, err := recipe.statement(about, query)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +93,7 @@ func Migrate(script string, cfg *config.Config, o MigrateOptions) (*Migration, e
 }
 
 func (m *migrator) readScript(script string) error {
-	statements, err := snowsql.ParseScript(script)
+	statements, err := parseTaskScript(script)
 	if err != nil {
 		return err
 	}
@@ -90,7 +103,9 @@ func (m *migrator) readScript(script string) error {
 			err = m.readCreate(s)
 		case *snowsql.Use:
 			m.use(s)
-		case *snowsql.Alter, *snowsql.Grant, *snowsql.Show, *snowsql.Describe, *snowsql.Query:
+		case *snowsql.Alter:
+			m.alter(s)
+		case *snowsql.Grant, *snowsql.Show, *snowsql.Describe, *snowsql.Query:
 		default:
 			err = snowsql.Errorf(s, "this statement changes data outside the task, which a dynamic table cannot do; remove it if it does not matter")
 		}
@@ -106,6 +121,45 @@ func (m *migrator) readScript(script string) error {
 		m.name, err = m.cfg.Snowflake.Name(m.Name)
 	}
 	return err
+}
+
+// parseTaskScript is [snowsql.ParseScript] that also reads BEGIN MERGE ...; END as a task's body.
+func parseTaskScript(script string) ([]snowsql.Statement, error) {
+	var statements []snowsql.Statement
+	for pieces := snowsql.Split(script); len(pieces) > 0; pieces = pieces[1:] {
+		piece := pieces[0]
+		if c, err := piece.ParseHeader(); err == nil && c.Kind == snowsql.KindTask && c.Text != "" {
+			body := snowsql.Piece{Pos: c.TextPos, Text: c.Text}.Tokens()
+			switch first := body[0]; {
+			case first.Key == "BEGIN" && len(body) > 1 && body[1].Key == "MERGE" && len(pieces) > 1 && strings.EqualFold(pieces[1].Text, "END"):
+				at := first.Offset - piece.Offset // Blanks keep the positions of what follows.
+				piece.Text = piece.Text[:at] + strings.Repeat(" ", len(first.Raw)) + piece.Text[at+len(first.Raw):]
+				pieces = pieces[1:]
+			case first.IsString || slices.Contains([]string{"BEGIN", "DECLARE", "EXECUTE", "CALL"}, first.Key):
+				return nil, snowsql.Errorf(first, "the task runs a script or a procedure, and only a lone MERGE can be migrated; "+
+					"if nothing else in it matters, write the task as CREATE TASK ... AS MERGE ...")
+			}
+		}
+		statement, err := piece.Parse()
+		if err != nil {
+			return nil, err
+		}
+		statements = append(statements, statement)
+	}
+	return statements, nil
+}
+
+// alter follows a change to the task's properties, such as its schedule.
+func (m *migrator) alter(a *snowsql.Alter) {
+	if a.Kind != snowsql.KindTask || m.task == nil {
+		return
+	}
+	if name, err := m.home.Name(quoteParts(a.Name.Parts)); err == nil && name == m.taskName {
+		kept := slices.DeleteFunc(m.task.Properties, func(p *snowsql.Property) bool {
+			return a.Properties.Get(p.Key) != nil || slices.Contains(a.Names, p.Key)
+		})
+		m.task.Properties = slices.Concat(kept, a.Properties)
+	}
 }
 
 func (m *migrator) use(s *snowsql.Use) {
@@ -151,10 +205,25 @@ func (m *migrator) readCreate(c *snowsql.Create) error {
 	return err
 }
 
-// schedule returns the task's interval as a lag, or the least lag if it has none.
-func (m *migrator) schedule() string {
-	interval, _ := parseLag(m.task.Properties.Text("SCHEDULE"))
-	return max(interval, minLag).String()
+var (
+	intervalPattern = regexp.MustCompile(`^\s*0*([1-9]\d{0,5})\s*(s|seconds?|m|minutes?|h|hours?)\s*$`)
+	intervalUnits   = map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour}
+)
+
+// interval returns the time between the task's runs. Where its schedule names none,
+// it asks for a lag: a guess could cost a warehouse many times what the task did.
+func (m *migrator) interval() (lag, error) {
+	const remedy = "say how stale the dynamic table may be with --lag, as in --lag '1 hour'"
+	schedule := m.task.Properties.Get("SCHEDULE")
+	if schedule == nil {
+		return 0, snowsql.Errorf(m.task, "the task has no schedule to take a target lag from; %s", remedy)
+	}
+	match := intervalPattern.FindStringSubmatch(strings.ToLower(schedule.Text))
+	if match == nil {
+		return 0, snowsql.Errorf(schedule, "the schedule %q is not an interval such as '5 MINUTES', so it gives no target lag; %s", schedule.Text, remedy)
+	}
+	n, _ := strconv.Atoi(match[1]) // The pattern has checked it.
+	return lag(time.Duration(n) * intervalUnits[match[2][0]]), nil
 }
 
 // query writes the model's query: the MERGE's source over the whole table, under the INSERT's values.
@@ -162,7 +231,7 @@ func (m *migrator) query() (string, error) {
 	items := make([]string, len(m.columns))
 	for i, name := range m.columns {
 		value := m.values[i]
-		if c := m.declared(name); c != nil && c.Type != nil {
+		if c := m.declared(m.target, name); c != nil && c.Type != nil {
 			value = &snowsql.Cast{X: value, Type: c.Type}
 		}
 		if items[i] = snowsql.Format(value); m.sourceColumn(value) != name {
@@ -172,6 +241,7 @@ func (m *migrator) query() (string, error) {
 			return "", err
 		}
 	}
+	m.dropStreamAliases()
 	if err := checkRepeatable(m.block); err != nil {
 		return "", err
 	}
@@ -223,8 +293,8 @@ func checkRepeatable(root snowsql.Node) (err error) {
 	return err
 }
 
-func (m *migrator) declared(column string) *snowsql.ColumnDef {
-	if table := m.tables[m.target]; table != nil {
+func (m *migrator) declared(in schema.Name, column string) *snowsql.ColumnDef {
+	if table := m.tables[in]; table != nil {
 		if i := slices.IndexFunc(table.Columns, func(c *snowsql.ColumnDef) bool { return c.Name == column }); i >= 0 {
 			return table.Columns[i]
 		}

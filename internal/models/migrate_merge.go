@@ -20,6 +20,29 @@ const (
 
 var opposite = map[string]string{isInsert: isDelete, isDelete: isInsert, isUpdate: notUpdate, notUpdate: isUpdate}
 
+// changes is a set of the kinds of row in a stream.
+type changes uint8
+
+const (
+	inserted changes = 1 << iota
+	deleted
+	oldHalf // of an update: a DELETE with METADATA$ISUPDATE
+	newHalf // of an update: an INSERT with METADATA$ISUPDATE
+)
+
+// passing returns the kinds of row that pass all of the tests.
+func passing(tests []string) changes {
+	kinds := inserted | deleted | oldHalf | newHalf
+	for _, test := range tests {
+		kinds &= map[string]changes{
+			isInsert: inserted | newHalf, isDelete: deleted | oldHalf, isUpdate: oldHalf | newHalf, notUpdate: inserted | deleted, newHalves: ^oldHalf,
+		}[test]
+	}
+	return kinds
+}
+
+const useQualify = "to keep one row of each key, end the SELECT from the stream with QUALIFY ROW_NUMBER() OVER (PARTITION BY key ORDER BY ...) = 1"
+
 // readSource checks that the MERGE reads the stream row by row, and turns that
 // into a reading of the stream's table.
 func (m *migrator) readSource() error {
@@ -34,10 +57,11 @@ func (m *migrator) readSource() error {
 		m.alias = cmp.Or(using.Alias.Name, "S")
 	}
 	if m.block == nil || m.block.Top != nil || len(m.block.From) == 0 {
-		return snowsql.Errorf(m.merge.Using, "only the stream, or one plain SELECT from it, can be migrated")
+		return snowsql.Errorf(m.merge.Using, "only the stream, or one plain SELECT from it, can be migrated; %s", useQualify)
 	}
 	table, ok := m.block.From[0].(*snowsql.TableSource)
 	_, isJoin := m.block.From[0].(*snowsql.Join)
+	_, isNested := m.block.From[0].(*snowsql.QuerySource)
 	others := contains(m.merge, func(n snowsql.Node) bool {
 		t, isTable := n.(*snowsql.TableSource)
 		return isTable && t != table && t != m.merge.Table
@@ -46,8 +70,12 @@ func (m *migrator) readSource() error {
 	case others && (ok || isJoin):
 		return snowsql.Errorf(m.block, "the MERGE joins to another table: the task keeps what that held when it ran, "+
 			"and a dynamic table would rewrite old rows whenever it changes")
+	case isNested:
+		return snowsql.Errorf(m.block.From[0], "the MERGE's source is a SELECT within a SELECT, and only one straight from the stream can be migrated; %s", useQualify)
 	case !ok || len(table.Name.Parts) == 0 || within(m.taskName, table.Name.Parts) != m.streamName:
 		return snowsql.Errorf(m.block.From[0], "the MERGE does not select straight from the stream %s", m.streamName)
+	case slices.ContainsFunc(m.block.Items, ranksRows):
+		return snowsql.Errorf(m.block, "the MERGE's source has a rank among its columns, which depends on the rows that share a run; remove it, and %s", useQualify)
 	case len(m.block.GroupBy) > 0 || m.block.GroupByAll || m.block.Having != nil || slices.ContainsFunc(m.block.Items, spansRows):
 		return snowsql.Errorf(m.block, "the MERGE aggregates the rows of one run, and a dynamic table would aggregate all of them; "+
 			"for running totals write a GROUP BY over the table, as `sluice models new hourly` does")
@@ -60,6 +88,13 @@ func (m *migrator) readSource() error {
 	table.Name, _ = snowsql.ParseName(relativeSQL(m.source, m.name))
 	m.block.Items = slices.DeleteFunc(m.block.Items, func(item *snowsql.SelectItem) bool { return isStreamColumn(item.X) && item.Alias == "" })
 	return nil
+}
+
+func ranksRows(item *snowsql.SelectItem) bool {
+	return contains(item, func(n snowsql.Node) bool {
+		call, ok := n.(*snowsql.Call)
+		return ok && slices.Contains([]string{"ROW_NUMBER", "RANK", "DENSE_RANK"}, call.Name)
+	})
 }
 
 func spansRows(item *snowsql.SelectItem) bool {
@@ -100,29 +135,6 @@ func (m *migrator) sourceColumn(x snowsql.Node) string {
 	return ""
 }
 
-// origin returns what a column of the MERGE's source stands for within its SELECT.
-func (m *migrator) origin(x snowsql.Expr) snowsql.Expr {
-	c, ok := x.(*snowsql.ColumnRef)
-	if !ok {
-		return x
-	}
-	for _, item := range m.block.Items {
-		if item.Alias == c.Name() {
-			x = item.X
-		}
-	}
-	if c, ok := x.(*snowsql.ColumnRef); ok {
-		return columnRef(c.Name())
-	}
-	return x
-}
-
-func columnRef(name string) *snowsql.ColumnRef { return &snowsql.ColumnRef{Parts: []string{name}} }
-
-func (m *migrator) sameOrigin(a, b snowsql.Expr) bool {
-	return snowsql.Format(m.origin(a)) == snowsql.Format(m.origin(b))
-}
-
 func conjuncts(x snowsql.Expr) []snowsql.Expr {
 	if b, ok := x.(*snowsql.Binary); ok && b.Op == "AND" {
 		return append(conjuncts(b.Left), conjuncts(b.Right)...)
@@ -148,7 +160,11 @@ func (m *migrator) readKeys() error {
 	return nil
 }
 
-func (m *migrator) assume(assumption string) { m.assumed = append(m.assumed, assumption) }
+func (m *migrator) assume(assumption string) {
+	if !slices.Contains(m.assumed, assumption) {
+		m.assumed = append(m.assumed, assumption)
+	}
+}
 
 func (m *migrator) readInsert() error {
 	inserts := slices.DeleteFunc(slices.Clone(m.merge.Clauses), func(c *snowsql.MergeClause) bool { return c.Matched })
@@ -201,9 +217,13 @@ func streamTest(x snowsql.Expr) string {
 		if !isColumn || !isLiteral {
 			return ""
 		}
+		text := value.Value
+		if column.Name() == "METADATA$ISUPDATE" { // A boolean is read in any case; an action is compared as text.
+			text = strings.ToUpper(text)
+		}
 		test := map[string]string{
 			"METADATA$ACTION INSERT": isInsert, "METADATA$ACTION DELETE": isDelete, "METADATA$ISUPDATE TRUE": isUpdate, "METADATA$ISUPDATE FALSE": notUpdate,
-		}[column.Name()+" "+strings.ToUpper(value.Value)]
+		}[column.Name()+" "+text]
 		return map[string]string{"=": test, "<>": opposite[test]}[x.Op]
 	}
 	return ""
@@ -224,11 +244,13 @@ func splitTests(x snowsql.Expr) (tests []string, rest []snowsql.Expr) {
 // matches is what a MERGE does with a key that the target already has.
 type matches struct {
 	updates, deletes bool
-	guard            snowsql.Expr // the source's column that must have grown for an update
+	guard            snowsql.Expr         // the source's column that must have grown for an update
+	taken            changes              // the rows that a WHEN MATCHED so far takes, whatever their values
+	takesOldHalf     *snowsql.MergeClause // the first that the old half of an update reaches
 }
 
 func (m *migrator) readMatches() error {
-	filters, rest := splitTests(m.block.Where)
+	filters, rest := splitTests(spellOut(m.block.Where, m.unalias))
 	m.block.Where = nil
 	for _, term := range rest {
 		if m.block.Where == nil {
@@ -245,18 +267,34 @@ func (m *migrator) readMatches() error {
 	}
 	appendOnly := strings.EqualFold(m.stream.Properties.Text("APPEND_ONLY"), "TRUE")
 	if !found.deletes {
-		m.assume("Rows are only ever added to " + m.source.String() + ". One deleted there stays in the task's table, but leaves the dynamic one.")
+		m.assume("Rows are only ever added to " + m.source.String() + ", never updated or deleted. One deleted there stays in the task's table, but leaves the dynamic one.")
+		if !appendOnly && found.takesOldHalf != nil {
+			m.assume("No run has met an update. The stream is not append-only, so one arrives as a DELETE and an INSERT of its key, " +
+				"which the MERGE does not tell apart: it would fail, or might keep the old values.")
+		}
 		return m.chooseRow(found)
 	}
 	if appendOnly || !found.updates || found.guard != nil || m.block.Qualify != nil || m.block.Where != nil {
 		return snowsql.Errorf(m.merge, "the MERGE deletes, but does not copy every change of the source, so its rows depend on the order of its runs")
 	}
+	if found.takesOldHalf != nil {
+		return snowsql.Errorf(found.takesOldHalf, "an update of the source arrives as a DELETE and an INSERT of one key, and this clause acts on that DELETE, "+
+			"so the MERGE is nondeterministic; delete only on METADATA$ACTION = 'DELETE' AND NOT METADATA$ISUPDATE, and update only on METADATA$ACTION = 'INSERT'")
+	}
 	m.assume("The key is unique in " + m.source.String() + ", of which the target is a copy.")
+	m.assume("No update changes a row's key, and no key is deleted and inserted again between two runs.")
 	return nil
 }
 
 func (m *migrator) readClause(c *snowsql.MergeClause, filters []string, found *matches) error {
-	tests, rest := splitTests(c.And)
+	tests, rest := splitTests(spellOut(c.And, m.origin))
+	if err := found.take(c, passing(tests)&passing(filters), len(rest) > 0); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(rest, func(x snowsql.Expr) bool { return contains(x, isStreamColumn) }); i >= 0 {
+		return snowsql.Errorf(c, "cannot tell which changes pass %s; test only METADATA$ACTION = 'INSERT' or 'DELETE', in capitals, "+
+			"and [NOT] METADATA$ISUPDATE, joined by AND", snowsql.Format(rest[i]))
+	}
 	has := func(test string) bool { return slices.Contains(tests, test) || slices.Contains(filters, test) }
 	switch {
 	case c.Op == "DELETE" && (len(rest) > 0 || !has(isDelete)):
@@ -285,6 +323,26 @@ func (m *migrator) readClause(c *snowsql.MergeClause, filters []string, found *m
 	return m.checkUpdate(c)
 }
 
+// take gives a clause the kinds of row that it asks for, and refuses it if an
+// earlier one has them. A conditional clause leaves some of each to the next.
+func (found *matches) take(c *snowsql.MergeClause, asked changes, conditional bool) error {
+	if !c.Matched {
+		return nil
+	}
+	left := asked &^ found.taken
+	if asked != 0 && left == 0 || c.Op == "DELETE" && asked&found.taken&deleted != 0 {
+		return snowsql.Errorf(c, "an earlier WHEN MATCHED takes the rows that this clause is for, and the first that matches wins; "+
+			"remove this clause, which the task does not apply to them, or put it first")
+	}
+	if left&oldHalf != 0 && found.takesOldHalf == nil {
+		found.takesOldHalf = c
+	}
+	if !conditional {
+		found.taken |= asked
+	}
+	return nil
+}
+
 // readGuard accepts source.x > target.y, or >=, where y is filled from x.
 func (m *migrator) readGuard(x snowsql.Expr, found *matches) bool {
 	b, ok := x.(*snowsql.Binary)
@@ -308,7 +366,7 @@ func (m *migrator) checkUpdate(c *snowsql.MergeClause) error {
 			return snowsql.Errorf(set, "%s builds on its own earlier value, and a dynamic table keeps no history; write it as an aggregate over the source", set.Column.Name())
 		} else if err := checkRepeatable(set.Value); err != nil {
 			return err
-		} else if at < 0 || !m.sameOrigin(set.Value, m.values[at]) {
+		} else if at < 0 || !m.same(m.origin(set.Value), m.origin(m.values[at])) {
 			return snowsql.Errorf(set, "UPDATE and INSERT give %s different values, and a dynamic table does not know which a row had", set.Column.Name())
 		}
 	}
@@ -327,11 +385,14 @@ func (m *migrator) chooseRow(found matches) error {
 		return err
 	}
 	first := window.OrderBy[0]
-	byArrival := m.sameOrigin(first.X, columnRef(schema.IngestedAt))
+	byArrival := snowsql.Format(m.resolve(first.X)) == snowsql.Format(columnRef(schema.IngestedAt))
 	switch {
 	case first.Desc != found.updates:
 		return snowsql.Errorf(m.merge, "within a run the MERGE prefers one end of a key's rows and across runs the other, so the result depends on when the task ran")
-	case found.guard != nil && !m.sameOrigin(first.X, found.guard):
+	case found.guard != nil && !m.same(first.X, m.origin(found.guard)):
+		if err := m.checkHidden(first.X); err != nil {
+			return err
+		}
 		return snowsql.Errorf(found.guard, "the MERGE orders a key's rows by one column within a run and by another across runs")
 	case found.guard == nil && !byArrival && !m.InOrder:
 		return snowsql.Errorf(m.merge, "the MERGE goes by arrival from one run to the next, and a dynamic table would go by %s, so the two differ "+
@@ -376,11 +437,16 @@ func (m *migrator) scriptRanking(keys []snowsql.Expr) (*snowsql.Window, error) {
 		if call, ok := test.Left.(*snowsql.Call); ok && call.Name == "ROW_NUMBER" && call.Over != nil && len(call.Over.OrderBy) > 0 {
 			covers := func(a, b []snowsql.Expr) bool {
 				return !slices.ContainsFunc(a, func(x snowsql.Expr) bool {
-					return !slices.ContainsFunc(b, func(y snowsql.Expr) bool { return m.sameOrigin(x, y) })
+					return !slices.ContainsFunc(b, func(y snowsql.Expr) bool { return m.same(x, y) })
 				})
 			}
 			if covers(keys, call.Over.PartitionBy) && covers(call.Over.PartitionBy, keys) {
 				return call.Over, nil
+			}
+			for _, x := range call.Over.PartitionBy {
+				if err := m.checkHidden(x); err != nil && !covers([]snowsql.Expr{x}, keys) {
+					return nil, err
+				}
 			}
 		}
 	}
@@ -394,6 +460,5 @@ func (m *migrator) recordsArrival() bool {
 			return stream.Create && stream.IngestedAt
 		}
 	}
-	table := m.tables[m.source]
-	return table != nil && slices.ContainsFunc(table.Columns, func(c *snowsql.ColumnDef) bool { return c.Name == schema.IngestedAt })
+	return m.declared(m.source, schema.IngestedAt) != nil
 }

@@ -44,7 +44,7 @@ func TestMigrateWritesAModelThatPassesLint(t *testing.T) {
 		{upserts, MigrateOptions{OrderBy: "seq"}, []string{guard, "", ranked, ""}, "ORDER BY SEQ DESC"},
 		{upserts, MigrateOptions{}, []string{"'INSERT'", "'INSERT' AND changes.amount > 0"}, "FROM RAW AS CHANGES WHERE CHANGES.AMOUNT > 0"},
 		{"CREATE TABLE orders (id INT, amount NUMBER(9,2), at DATE);" + upserts, MigrateOptions{}, []string{"(id, amount, at) V", "V"}, "S.AMOUNT::NUMBER(9,2) AS AMOUNT"},
-		{mirrors, MigrateOptions{}, nil, "OTHER.ORDERS_DT TARGET_LAG = '1 minute' WAREHOUSE = W REFRESH_MODE = INCREMENTAL AS " +
+		{mirrors, MigrateOptions{Lag: "1 minute"}, nil, "OTHER.ORDERS_DT TARGET_LAG = '1 minute' WAREHOUSE = W REFRESH_MODE = INCREMENTAL AS " +
 			"SELECT CHANGES.ID, UPPER(CHANGES.NAME) AS NAME FROM ( SELECT * FROM RAW ) AS CHANGES;"},
 	} {
 		m, err := migrate(c.script, c.o, c.edits...)
@@ -86,7 +86,130 @@ func TestMigrateRefusesWhereTheTwoWouldDiffer(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", edits, err, reason)
 		}
 	}
-	if _, err := migrate(mirrors, MigrateOptions{}, "TABLE raw", "TABLE raw APPEND_ONLY = TRUE"); err == nil {
+	if _, err := migrate(mirrors, MigrateOptions{Lag: "1 minute"}, "TABLE raw", "TABLE raw APPEND_ONLY = TRUE"); err == nil {
 		t.Error("a stream that never sees deletes was taken to copy its table")
 	}
+}
+
+// outcome is a script's edits, and what its refusal, or else its model or an assumption, must say.
+type outcome struct {
+	edits            []string
+	refused, written string
+}
+
+func checkOutcomes(t *testing.T, script string, o MigrateOptions, outcomes []outcome) {
+	t.Helper()
+	for _, c := range outcomes {
+		m, err := migrate(script, o, c.edits...)
+		if err != nil || c.refused != "" {
+			if err == nil || c.refused == "" || !strings.Contains(err.Error(), c.refused) {
+				t.Errorf("%q: got the refusal %v, want %q", c.edits, err, c.refused)
+			}
+			continue
+		}
+		text := strings.Join(append(strings.Fields(m.Model), m.Assumptions...), " ")
+		if found := projectOf(m.Model).Lint(); len(found) > 0 || !strings.Contains(text, c.written) {
+			t.Errorf("%q: want %s and no findings; got %v in\n%s", c.edits, c.written, found, text)
+		}
+	}
+}
+
+func TestMigrateLetsAColumnWinOverAnAliasInQualify(t *testing.T) {
+	const items = "id, amount, at FROM"
+	checkOutcomes(t, upserts, MigrateOptions{}, []outcome{
+		{edits: []string{items, "LOWER(id) AS id, amount, at FROM"}, refused: "write LOWER(ID) here"},
+		{edits: []string{items, "amount AS id, changes.id AS amount, at FROM"}, refused: "write AMOUNT here"},
+		{edits: []string{items, "* RENAME (code AS id, id AS code) FROM"}, refused: "write CODE here"},
+		{edits: []string{items, "* EXCLUDE id, code AS id FROM"}, refused: "write CODE here"},
+		{edits: []string{items, "code AS id, amount, at FROM", "CREATE STREAM", "CREATE TABLE raw (id INT, code INT); CREATE STREAM"}, refused: "write CODE here"},
+		{edits: []string{items, "id, amount, TO_DATE(at) AS at FROM"}, refused: "write TO_DATE(AT) here"},
+		{edits: []string{items, "id, amount, at, at AS _ingested_at FROM", "BY at", "BY _ingested_at", guard, ""}, refused: "once a row comes late"},
+		{edits: []string{items, "LOWER(id) AS id, amount, at FROM", "BY id", "BY LOWER(id)"}, written: "PARTITION BY LOWER(ID)"},
+		{edits: []string{items, "LOWER(id) AS id, amount, at FROM", ranked, ""}, written: "PARTITION BY LOWER(ID)"},
+		{edits: []string{items, "amount AS id, id AS amount, at FROM", "BY id", "BY amount"}, written: "PARTITION BY AMOUNT"},
+		{edits: []string{items, "changes.id AS id, amount, at FROM"}, written: "PARTITION BY ID"},
+		{edits: []string{items, "v:id::INT AS id, amount, at FROM"}, written: "RAW has no column ID,"},
+		{edits: []string{items, "DATE_TRUNC(day, at) AS day, amount, at FROM", "BY id", "BY day", "s.id", "s.day"}, written: "RAW has no column DAY,"},
+	})
+}
+
+const (
+	onDelete = "WHEN MATCHED AND s.METADATA$ACTION = 'DELETE' AND NOT s.METADATA$ISUPDATE THEN DELETE\n"
+	onUpdate = "WHEN MATCHED AND s.METADATA$ACTION = 'INSERT' THEN UPDATE SET name = s.name\n"
+	copies   = `CREATE STREAM changes ON TABLE raw;
+CREATE TASK load SCHEDULE = '5 MINUTE' AS MERGE INTO orders t USING (SELECT * FROM changes) s ON s.id = t.id
+` + onDelete + onUpdate + "WHEN NOT MATCHED THEN INSERT (id, name) VALUES (s.id, s.name);"
+)
+
+func TestMigrateFollowsTheOrderOfClausesAndTheHalvesOfAnUpdate(t *testing.T) {
+	const (
+		anyUpdate = "WHEN MATCHED THEN UPDATE SET name = s.name\n"
+		anyDelete = "WHEN MATCHED AND s.METADATA$ACTION = 'DELETE' THEN DELETE\n"
+		notOld    = "NOT (METADATA$ACTION = 'DELETE' AND METADATA$ISUPDATE)"
+	)
+	checkOutcomes(t, copies, MigrateOptions{}, []outcome{
+		{written: "No update changes a row's key"},
+		{edits: []string{onDelete, onUpdate, onUpdate, onDelete}, written: "FROM RAW"},
+		{edits: []string{onDelete, anyDelete, onUpdate, anyUpdate, "FROM changes", "FROM changes WHERE " + notOld}, written: "FROM RAW )"},
+		{edits: []string{onDelete, anyUpdate, onUpdate, anyDelete}, refused: "line 4, column 1: an earlier WHEN MATCHED"},
+		{edits: []string{onDelete, "WHEN MATCHED AND " + notOld + " THEN UPDATE SET name = s.name\n", onUpdate, anyDelete}, refused: "an earlier WHEN MATCHED"},
+		{edits: []string{onDelete, anyDelete}, refused: "line 3, column 1: an update of the source arrives as a DELETE and an INSERT"},
+		{edits: []string{onUpdate, anyUpdate}, refused: "line 4, column 1: an update of the source arrives as a DELETE and an INSERT"},
+	})
+	const unfiltered = "WHERE METADATA$ACTION = 'INSERT' "
+	for want, all := range map[bool][][]string{true: {{unfiltered, ""}}, false: {nil, {unfiltered, "", "TABLE raw", "TABLE raw APPEND_ONLY = TRUE"}}} {
+		for _, edits := range all {
+			m, err := migrate(upserts, MigrateOptions{}, edits...)
+			if err != nil || strings.Contains(strings.Join(m.Assumptions, " "), "a DELETE and an INSERT") != want {
+				t.Errorf("%q: got %v, %v; want the halves of an update named: %t", edits, m, err, want)
+			}
+		}
+	}
+}
+
+func TestMigrateTakesTheLagFromAnIntervalOrAsksForOne(t *testing.T) {
+	outcomes := []outcome{
+		{edits: []string{"5 MINUTE", "USING CRON 0 2 * * * UTC"}, refused: "--lag"},
+		{edits: []string{"5 MINUTE", "0 MINUTES"}, refused: "--lag"},
+		{edits: []string{"SCHEDULE = '5 MINUTE'", ""}, refused: "--lag"},
+		{edits: []string{"RESUME", "UNSET SCHEDULE"}, refused: "--lag"},
+		{edits: []string{"RESUME", "SET SCHEDULE = '2 H'"}, written: "TARGET_LAG = '2 hours'"},
+		{edits: []string{"load RESUME", "other SET SCHEDULE = '2 H'"}, written: "TARGET_LAG = '5 minutes'"},
+		{edits: []string{"5 MINUTE", "30 S"}, written: "Its interval is 30 seconds, but no target lag can be less than 1 minute."},
+	}
+	for _, hour := range []string{"60 M", "60m", "60 minutes", "1 H", "1 HOUR", "1 Hours", "3600 S", "3600 SECOND", "3600 SECONDS"} {
+		outcomes = append(outcomes, outcome{edits: []string{"5 MINUTE", hour}, written: "TARGET_LAG = '1 hour'"})
+	}
+	checkOutcomes(t, upserts, MigrateOptions{}, outcomes)
+	checkOutcomes(t, mirrors, MigrateOptions{Lag: "1 day"}, []outcome{{written: "TARGET_LAG = '1 day'"}})
+}
+
+func TestMigrateReadsAliasesOfTheStreamsColumns(t *testing.T) {
+	aliased := strings.NewReplacer("*", "id, name, METADATA$ACTION AS op, METADATA$ISUPDATE AS upd", "s.METADATA$ACTION", "s.op", "s.METADATA$ISUPDATE", "s.upd").Replace(copies)
+	checkOutcomes(t, aliased, MigrateOptions{}, []outcome{
+		{written: "SELECT ID, NAME FROM RAW )"},
+		{edits: []string{" AND NOT s.upd", "", "FROM changes", "FROM changes WHERE NOT (op = 'DELETE' AND upd)"}, written: "SELECT ID, NAME FROM RAW )"},
+		{edits: []string{"AS op", "= 'DELETE' AS gone", "s.op = 'DELETE'", "s.gone", "s.op = 'INSERT'", "NOT s.gone"}, written: "SELECT ID, NAME FROM RAW )"},
+		{edits: []string{"s.name", "s.op"}, refused: "describes a change"},
+		{edits: []string{"s.op = 'DELETE'", "t.op = 'DELETE'"}, refused: "condition of its own"},
+		{edits: []string{"= 'DELETE'", "IN ('DELETE')"}, refused: "cannot tell which changes pass"},
+		{edits: []string{"'DELETE'", "'delete'"}, refused: "in capitals"},
+	})
+}
+
+func TestMigrateNamesTheRemedyForAShapeItCannotRead(t *testing.T) {
+	const (
+		source   = "SELECT id, amount, at FROM changes WHERE METADATA$ACTION = 'INSERT' " + ranked
+		numbered = "SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY at DESC) rn FROM changes"
+	)
+	checkOutcomes(t, upserts, MigrateOptions{}, []outcome{
+		{edits: []string{source, "SELECT * FROM (" + numbered + ") WHERE rn = 1"}, refused: "with QUALIFY ROW_NUMBER()"},
+		{edits: []string{source, "WITH r AS (" + numbered + ") SELECT * FROM r WHERE rn = 1"}, refused: "with QUALIFY ROW_NUMBER()"},
+		{edits: []string{source, numbered + " QUALIFY rn = 1"}, refused: "with QUALIFY ROW_NUMBER()"},
+		{edits: []string{"AS\n", "AS begin\n", "ALTER", "end; ALTER"}, written: "FROM RAW QUALIFY"},
+		{edits: []string{"AS\n", "AS BEGIN\n", "ALTER", "END; ALTER", "= s.amount", "= t.amount"}, refused: "line 5, column 47: AMOUNT builds on"},
+		{edits: []string{"AS\n", "AS BEGIN\n", "ALTER", "DELETE FROM raw; END; ALTER"}, refused: "only a lone MERGE"},
+		{edits: []string{"AS\n", "AS EXECUTE IMMEDIATE $$ BEGIN\n", "ALTER", "END $$; ALTER"}, refused: "only a lone MERGE"},
+		{edits: []string{"AS\n", "AS CALL load_orders();\n"}, refused: "only a lone MERGE"},
+	})
 }
