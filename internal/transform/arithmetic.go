@@ -19,7 +19,8 @@ func init() {
 		return e.integer(min(max(e.compare(a[0], samples[schema.Number]), -1), 1))
 	}))
 	define("ROUND", signed("n|is", rounded(halfAway)))
-	define("TRUNC TRUNCATE", signed("n|i", rounded(towardZero)))
+	define("TRUNCATE", signed("n|i", rounded(towardZero)))
+	define("TRUNC", function{1, 2, trunc})
 	define("FLOOR", signed("n|i", rounded(down)))
 	define("CEIL", signed("n|i", rounded(up)))
 	define("SQRT", floating("f", func(x, _ float64) float64 { return math.Sqrt(x) }))
@@ -244,4 +245,12 @@ func logarithmIn(base, x float64) float64 {
 		return math.NaN()
 	}
 	return logarithm(x) / logarithm(base)
+}
+
+// trunc is DATE_TRUNC if it is given a unit, and TRUNCATE otherwise.
+func trunc(c *compiler, args []operand) operand {
+	if len(args) == 2 && args[1].typ.Kind == schema.Text && args[0].typ.Kind != schema.Number && args[0].typ.Kind != schema.Float {
+		return functions["DATE_TRUNC"].compile(c, []operand{args[1], args[0]})
+	}
+	return functions["TRUNCATE"].compile(c, args)
 }

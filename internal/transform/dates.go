@@ -25,10 +25,7 @@ func init() {
 	for name, layout := range map[string][]element{"DAYNAME": {{layout: "Mon"}}, "MONTHNAME": {{layout: "Jan"}}} {
 		define(name, scalar("t", textType, func(e *Evaluator, a []value) value { return e.formatted(a[0], layout) }))
 	}
-	define("LAST_DAY", scalar("t", dateType, func(e *Evaluator, a []value) value {
-		t := wall(e.moment(a[0]))
-		return e.date(t.Year(), int(t.Month())+1, 0)
-	}))
+	define("LAST_DAY", signed("t|s", lastDay))
 	define("DATE_FROM_PARTS", scalar("iii", dateType, func(e *Evaluator, a []value) value { return e.date(intOf(a[0]), intOf(a[1]), intOf(a[2])) }))
 	define("CONVERT_TIMEZONE", function{2, 3, convertTimezone})
 }
@@ -222,6 +219,22 @@ func dateTrunc(c *compiler, args []operand) operand {
 			m.Zoned = false
 		}
 		return e.checked(e.spell(m, a[0].Type))
+	})
+}
+
+func lastDay(c *compiler, args []operand) operand {
+	u := units["MONTH"]
+	if len(args) > 1 {
+		if u = c.unit(args[1]); u.months == 0 && u.length <= day {
+			c.fail(args[1].node, "the period is a year, quarter, month or week")
+		}
+	}
+	return strictly(dateType, args[:1], func(e *Evaluator, a []value) value {
+		t := wall(e.moment(a[0]))
+		if u.months == 0 {
+			return e.date(t.Year(), int(t.Month()), t.Day()+(7-weekday(t))%7)
+		}
+		return e.date(t.Year(), ((int(t.Month())-1)/u.months+1)*u.months+1, 0)
 	})
 }
 

@@ -149,16 +149,27 @@ func (c *compiler) call(n *snowsql.Call) operand {
 	}
 	args := slices.Clone(n.Args)
 	if len(args) > 0 {
-		switch first := args[0].(type) {
-		case *snowsql.ColumnRef:
-			if slices.Contains(takesUnit, n.Name) {
-				args[0] = &snowsql.Literal{Pos: first.Pos, Kind: snowsql.StringLiteral, Value: first.Name()}
-			}
-		case *snowsql.Star:
-			c.fail(first, "write $1 for the whole row as an object")
+		if star, ok := args[0].(*snowsql.Star); ok {
+			c.fail(star, "write $1 for the whole row as an object")
+		}
+	}
+	if i := unitArgument(n.Name); i >= 0 && i < len(args) {
+		if word, ok := args[i].(*snowsql.ColumnRef); ok {
+			args[i] = &snowsql.Literal{Pos: word.Pos, Kind: snowsql.StringLiteral, Value: word.Name()}
 		}
 	}
 	return f.compile(c, c.exprs(args...))
+}
+
+// unitArgument returns which argument may be a bare unit of time, or -1.
+func unitArgument(function string) int {
+	switch {
+	case slices.Contains(takesUnit, function):
+		return 0
+	case function == "LAST_DAY":
+		return 1
+	}
+	return -1
 }
 
 func (f function) arity() string {
