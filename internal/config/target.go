@@ -49,6 +49,7 @@ func (c *Config) TargetOf(name string, s Stream) (t Target, err error) {
 }
 
 // NewTable returns the table that Sluice makes for the stream, given its columns.
+// Only the configuration, and no row, can change the type of one of Sluice's own.
 func (s Stream) NewTable(name schema.Name, columns []schema.Column) schema.Table {
 	var own []schema.Column
 	if s.IngestedAt {
@@ -57,5 +58,8 @@ func (s Stream) NewTable(name schema.Name, columns []schema.Column) schema.Table
 	if s.RowID {
 		own = append(own, schema.Column{Name: schema.RowID, Type: schema.Of(schema.Text)})
 	}
-	return schema.Table{Name: name, Columns: slices.Concat(columns, schema.Table{Columns: columns}.Lacks(own))}
+	declared, _ := s.Columns.Stored() // Loading has checked them.
+	own = schema.Table{Columns: declared}.Lacks(own)
+	columns = schema.Table{Columns: own}.Lacks(columns)
+	return schema.Table{Name: name, Columns: slices.Concat(columns, own)}
 }

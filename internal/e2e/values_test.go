@@ -124,3 +124,12 @@ func TestDevWidensAColumnThatItGuessedTooNarrow(t *testing.T) {
 	equal(t, "rows", g.SQL("SELECT v = 3 AS whole, v = 3.75 AS fraction FROM fees ORDER BY v"),
 		[]Row{{"WHOLE": true, "FRACTION": false}, {"WHOLE": false, "FRACTION": true}})
 }
+
+func TestAFirstRowCannotTakeOverSluicesOwnColumns(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "")
+	g.Post("copy?wait=committed", `{"id":1,"_ingested_at":"2020-01-01","_SLUICE_ROW":7}`)
+	g.Post("copy?wait=committed", `{"id":2}`)
+	equal(t, "rows with ids of their own, stamped today",
+		g.Value("SELECT COUNT(DISTINCT _sluice_row) FROM copy WHERE _ingested_at > DATEADD(hour, -1, CURRENT_TIMESTAMP())"), "2")
+}
