@@ -51,6 +51,7 @@ func TestNoLineOfDataIsTakenForSomethingElse(t *testing.T) {
 		"name\nLee; Sam\nKim; Bo\n":       {`{"name":"Lee; Sam"}`, `{"name":"Kim; Bo"}`},
 		",a\nx,y\nz,1\n":                  {`{"column_1":"x","a":"y"}`, `{"column_1":"z","a":1}`},
 		"a,b\nx,y,z\nu,v,w\n":             {"!invalid_csv", "!invalid_csv"},
+		"a,b,,\nx,y,z,w\nu,v,s,t\n":       {"!invalid_csv", "!invalid_csv"},
 		"country,2024,2025\nNO,1,2\n":     {`{"country":"NO","2024":1,"2025":2}`},
 		"id,amount\n,$\n1,2\n":            {"!not_a_row", `{"id":1,"amount":2}`},
 		"size,grade\nm,A\n":               {`{"size":"m","grade":"A"}`},

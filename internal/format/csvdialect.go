@@ -138,6 +138,7 @@ type outline struct {
 	cells, filled  int
 	values, years  int  // cells that are numbers or dates; a year may well name a column, and is counted apart
 	indexed, apart bool // only the first cell is empty, as above an index; a blank line follows
+	packed         bool // no empty cell comes before a filled one
 }
 
 func outlineOf(s *csvScanner) outline {
@@ -153,6 +154,7 @@ func outlineOf(s *csvScanner) outline {
 			o.values++
 		}
 		o.filled++
+		o.packed = o.filled == i+1
 	}
 	o.indexed = o.cells > 1 && o.filled == o.cells-1 && len(s.trimmed(0)) == 0
 	return o
@@ -222,6 +224,10 @@ func preambleLength(records []outline) (n int) {
 		}
 		names := o.values == 0 && o.filled > widest && 2*countWide(below, o.cells) >= len(below)
 		hasValues := slices.ContainsFunc(below, func(o outline) bool { return o.values+o.years > 0 })
+		// Over nothing but text, this is as likely a header whose last columns have no names.
+		if above.packed && above.filled > 1 && above.values == 0 && above.cells == o.cells && !above.apart && !hasValues {
+			break
+		}
 		if names && (above.apart || 2*widest <= o.filled && (o.filled > 2 || hasValues)) {
 			n = i
 		}
