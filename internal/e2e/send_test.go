@@ -152,3 +152,26 @@ streams:
 	equal(t, "by the table's types", got.Stdout, `{"ID":1,"CODE":"EUR","FEE":1.01}`+"\n")
 	equal(t, "rows stored", snowflake.Value("SELECT COUNT(*) FROM t"), "0")
 }
+
+// inBothModes gives a test the flags of streaming and those of file mode, each with a stream of its own.
+func inBothModes(t *testing.T, settings string, test func(g *Gateway, stream, flags string)) {
+	t.Helper()
+	g := StartDev(t, "streams: {streamed: "+settings+", copied: "+settings+"}")
+	flags := " --wait --journal " + t.TempDir()
+	test(g, "streamed", flags)
+	test(g, "copied", flags+" --bulk --config "+g.ConnectionFile+" --config "+g.ConfigFile)
+}
+
+func TestSendGoesBackToAnObjectThatWasHalfWritten(t *testing.T) {
+	t.Parallel()
+	const half, rest = "{\n  \"id\": 1\n}\n{\n  \"id\": 2,\n  \"items\": [\n", "    {\n      \"sku\": \"a\"\n    }\n  ]\n}\noops\n"
+	inBothModes(t, "{create: true, on_new_field: add}", func(g *Gateway, stream, flags string) {
+		path := WriteFile(t, "pretty.json", half)
+		send := "send " + stream + " " + path + flags
+		operate(t, g, send, 2, "1 row accepted", "1 refused", "pretty.json:4: ")
+		operate(t, g, send, 0, "already sent")
+		overwrite(t, path, half+rest)
+		operate(t, g, send, 2, "1 row accepted", "1 refused", "pretty.json:12: ")
+		equal(t, stream, g.Value("SELECT COUNT(*) || ' ' || SUM(id) || ' ' || COUNT(items) FROM "+stream), "2 3 1")
+	})
+}

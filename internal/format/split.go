@@ -36,10 +36,20 @@ type Position struct {
 	// Unterminated says that the batch before ended with a last line that had no line break.
 	Unterminated bool `json:"unterminated,omitempty"`
 
+	// Partial is the length of a JSON object that was still open where the source ended, and PartialLines the
+	// line breaks in it.
+	Partial      int64 `json:"partial,omitempty"`
+	PartialLines int64 `json:"partial_lines,omitempty"`
+
 	Dialect     string `json:"dialect,omitempty"`       // CSV: the decisions made for the whole file
 	HeaderAt    int    `json:"header_at,omitempty"`     // CSV: where the header begins
 	BlockBytes  int64  `json:"block_bytes,omitempty"`   // Avro: the size of the block before Offset, if only partly taken
 	RowsOfBlock int64  `json:"rows_of_block,omitempty"` // Avro: how many of its rows are taken
+}
+
+// BeforePartial is the place from which a half-written object is read whole.
+func (p Position) BeforePartial() Position {
+	return Position{Offset: p.Offset - p.Partial, Rows: p.Rows - p.PartialLines}
 }
 
 // Piece is one batch of a source. It needs nothing else to be read.
@@ -57,6 +67,7 @@ type Piece struct {
 var (
 	ErrShorter  = errors.New("it is shorter than the part already sent")
 	ErrLineGrew = errors.New("its last line had no line break when it was sent, and has grown since")
+	ErrRowGrew  = errors.New("its last row was half written when it was sent, and has grown since")
 )
 
 // Splitter cuts a source of any size into batches, in memory of a few times MaxBytes at worst. It undoes gzip
@@ -74,7 +85,7 @@ type Splitter struct {
 
 // cutter is the part of a Splitter that knows a format.
 type cutter interface {
-	// resume is called before anything is consumed.
+	// resume is called before anything is consumed, and may consume up to at.
 	resume(at Position) error
 	// next consumes a batch, and updates all of s.at but its Offset. Its Piece needs no Spec or End.
 	next() (Piece, error)
@@ -101,6 +112,7 @@ func (s *Splitter) Spec() Spec { return s.spec }
 func (s *Splitter) Close() { *s = Splitter{spec: s.spec} }
 
 // Resume moves to the End of an earlier Piece of the same source, which may have grown. Call it before Next.
+// After ErrLineGrew and ErrRowGrew, too, it has consumed the source up to there.
 func (s *Splitter) Resume(at Position) error {
 	if at == (Position{}) {
 		return nil

@@ -2,8 +2,10 @@ package format
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
 )
 
@@ -17,17 +19,72 @@ func newJSONCutter(s *Splitter, head []byte) cutter {
 // lineCutter cuts objects that follow one another, on one line each or on several.
 type lineCutter struct{ *Splitter }
 
-func (lineCutter) resume(Position) error { return nil }
+// resume tells a half-written object that has gone on from one that its writer gave up for the next row.
+func (c lineCutter) resume(at Position) error {
+	if at.Partial <= 0 {
+		return nil
+	}
+	if err := c.skipTo(at.BeforePartial().Offset); err != nil {
+		return err
+	}
+	sent, _, err := c.peekText(int(at.Partial))
+	if err != nil {
+		return err
+	}
+	text, _, err := c.peekText(int(at.Partial) + sampleBytes)
+	if err != nil {
+		return err
+	}
+	var end int
+	for _, end = range rowSpans(text) {
+		break
+	}
+	if len(bytes.TrimRight(text[:end], " \t\r\n")) <= len(sent) {
+		return nil
+	}
+	return cmp.Or(c.skipTo(at.Offset), ErrRowGrew)
+}
+
+// rowSpans yields where each row of text starts and ends, good or bad, as a gateway would find them.
+func rowSpans(text []byte) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		d := jsonDecoder{batch: text, maxRowBytes: len(text)}
+		d.maxDepth = DefaultMaxDepth
+		for d.forget(); ; {
+			if _, err := d.Next(); err != nil || !yield(d.start, d.end) {
+				return
+			}
+		}
+	}
+}
+
+// partialRow returns the end of text from where its last row begins, with its indentation, if that is an object
+// that is still open.
+func partialRow(text []byte) []byte {
+	last := len(text)
+	for start := range rowSpans(text) {
+		last = start
+	}
+	if !hasPrefix(text[last:], "{") || skipValue(text, last) >= 0 {
+		return nil
+	}
+	return text[len(bytes.TrimRight(text[:last], " \t")):]
+}
 
 func (c lineCutter) next() (Piece, error) {
 	for {
-		var taken []byte
+		var taken, partial []byte
 		err := c.cut(0, "line", func(text []byte, last, _ bool) error {
-			if taken = text; !last {
-				body := c.withoutMark(text)
+			body := c.withoutMark(text)
+			if !last {
 				if taken = text[:len(text)-len(body)+lastRowStart(body)]; len(taken) == len(text)-len(body) {
 					return errNeedMore
 				}
+				return nil
+			}
+			taken, partial = text, partialRow(body)
+			if rows := bytes.TrimRight(body, " \t"); partial == nil && (len(rows) == 0 || rows[len(rows)-1] == '\n') {
+				taken = text[:len(text)-len(body)+len(rows)] // The indentation belongs to a row that is yet to come.
 			}
 			return nil
 		})
@@ -41,7 +98,13 @@ func (c lineCutter) next() (Piece, error) {
 		blank := skipSpace(p.Data, 0) == len(p.Data)
 		c.at.Rows += int64(bytes.Count(taken, []byte("\n")))
 		c.at.Unterminated = taken[len(taken)-1] != '\n'
-		if err := c.consumeText(taken); err != nil || !blank {
+		if err := c.consumeText(taken[:len(taken)-len(partial)]); err != nil {
+			return Piece{}, err
+		}
+		partialAt := c.offset
+		err = c.consumeText(partial)
+		c.at.Partial, c.at.PartialLines = c.offset-partialAt, int64(bytes.Count(partial, []byte("\n")))
+		if err != nil || !blank {
 			return p, err
 		}
 	}

@@ -1,7 +1,6 @@
 package inputs
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,8 +25,6 @@ type Token struct {
 	Hash string `json:"xxh3"`
 	// Shift turns a row's number in the batch that ends here into that in the file.
 	Shift int64 `json:"shift,omitempty"`
-	// Partial is the length of a last line that was caught half written.
-	Partial int64 `json:"partial,omitempty"`
 }
 
 func (t Token) String() string {
@@ -61,7 +58,6 @@ type Reader struct {
 	source   io.Closer
 	splitter *format.Splitter
 	hash     *xxh3.Hasher
-	offset   int64
 }
 
 // Open reads enough of an input to tell its format. Reads end when ctx does.
@@ -73,7 +69,7 @@ func Open(ctx context.Context, in Input, o Options) (*Reader, error) {
 // Rewind starts a file again, with batches of up to maxBytes.
 func (r *Reader) Rewind(maxBytes int) error {
 	r.Close()
-	r.options.MaxBytes, r.hash, r.offset = maxBytes, xxh3.New(), 0
+	r.options.MaxBytes, r.hash = maxBytes, xxh3.New()
 	split := format.SplitOptions{Name: r.input.Name, Kind: r.options.Kind, MaxBytes: maxBytes, Live: r.input.Path == "", Consumed: r.hash}
 	if !split.Live {
 		split.Reopen = func() (io.ReadCloser, error) { return os.Open(r.input.Path) }
@@ -138,26 +134,24 @@ func (r *Reader) Resume(t Token) error {
 		return fmt.Errorf("%w: that one was %s, and this one is %s", ErrReplaced, t.Format, r.Kind())
 	}
 	err := r.splitter.Resume(t.Position)
-	lineGrew := errors.Is(err, format.ErrLineGrew)
+	grew := errors.Is(err, format.ErrLineGrew) || errors.Is(err, format.ErrRowGrew)
 	switch {
 	case errors.Is(err, format.ErrShorter):
 		return fmt.Errorf("%w: %w", ErrReplaced, err)
-	case err != nil && !lineGrew:
+	case err != nil && !grew:
 		return err
 	case r.sum() != t.Hash:
 		return fmt.Errorf("%w: the part that was sent has changed", ErrReplaced)
-	case !lineGrew:
-		r.offset = t.Offset
+	case !grew:
 		return nil
 	case t.Partial == 0:
 		return fmt.Errorf("%w: %w", ErrReplaced, err)
 	}
-	// The half line was refused, so the whole one has yet to be stored.
+	// The half row was refused, so the whole one has yet to be stored.
 	if err := r.Rewind(r.options.MaxBytes); err != nil {
 		return err
 	}
-	r.offset = t.Offset - t.Partial
-	return r.splitter.Resume(format.Position{Offset: r.offset, Rows: t.Rows})
+	return r.splitter.Resume(t.BeforePartial())
 }
 
 func (r *Reader) sum() string { return fmt.Sprintf("%x", r.hash.Sum128().Bytes()) }
@@ -168,15 +162,7 @@ func (r *Reader) Next() ([]byte, Token, error) {
 	if err != nil {
 		return nil, Token{}, err
 	}
-	t := Token{Position: piece.End, Format: r.Kind(), Hash: r.sum(), Shift: piece.RowShift}
-	// Lengths in the batch are those in the file unless it was re-encoded.
-	if t.Format == format.JSON && t.Unterminated && t.Offset-r.offset == int64(len(piece.Data)) {
-		if line := piece.Data[bytes.LastIndexByte(piece.Data, '\n')+1:]; bytes.HasPrefix(line, []byte("{")) && !json.Valid(line) {
-			t.Partial = int64(len(line))
-		}
-	}
-	r.offset = t.Offset
-	return piece.Data, t, nil
+	return piece.Data, Token{Position: piece.End, Format: r.Kind(), Hash: r.sum(), Shift: piece.RowShift}, nil
 }
 
 // A meter reports how much has been read, and stops when its context ends.
