@@ -24,7 +24,7 @@ type SplitOptions struct {
 	// Consumed, if set, has been given exactly the source's bytes up to a Position by the time Next returns
 	// it or Resume reaches it.
 	Consumed io.Writer
-	// Reopen, if set, gives the source again from its start. When a table has a date such as 03/04/2026, it is
+	// Reopen, if set, gives the source again from its start. When a table or JSON has a date such as 03/04/2026, it is
 	// searched for one that shows the order of day and month, so that a wrong order refuses the first such batch.
 	Reopen func() (io.ReadCloser, error)
 }
@@ -81,6 +81,8 @@ type Splitter struct {
 	at      Position
 	marked  bool // the source begins with a byte-order mark
 	out     []byte
+	// shownDates has, for each form of date in JSON, one that shows the order; or "" if a search found none.
+	shownDates map[dateForm]string
 }
 
 // cutter is the part of a Splitter that knows a format.

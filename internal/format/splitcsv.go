@@ -2,7 +2,6 @@ package format
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"slices"
 	"strconv"
@@ -159,29 +158,18 @@ func (c *csvCutter) seeksDate() bool {
 // searchDate reads the source again for the first date that shows the order of day and month.
 func (c *csvCutter) searchDate() error {
 	c.searched = true
-	source, err := c.options.Reopen()
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	ahead, err := NewSplitter(source, SplitOptions{Kind: &c.spec.Kind, MaxBytes: c.options.MaxBytes})
 	var s csvScanner
-	for err == nil {
-		var p Piece
-		p, err = ahead.Next()
-		for s.reset(p.Data, c.dialect.delimiter, 0, 1); s.next(); {
+	return c.search(func(batch []byte) bool {
+		for s.reset(batch, c.dialect.delimiter, 0, 1); s.next(); {
 			for i := range s.cells {
 				if shown, _ := orderOfDate(s.trimmed(i)); shown != nil {
 					c.dialect.date = string(shown)
-					return nil
+					return true
 				}
 			}
 		}
-	}
-	if _, unreadable := errors.AsType[*Error](err); unreadable || errors.Is(err, io.EOF) {
-		return nil // Cutting will meet the same mistake, after the rows before it.
-	}
-	return err
+		return false
+	})
 }
 
 // orderOfDate looks at text that begins like 25/03/2026. It returns that date if it can be read in only one

@@ -10,6 +10,7 @@ import (
 )
 
 func newJSONCutter(s *Splitter, head []byte) cutter {
+	s.shownDates = map[dateForm]string{}
 	if probe := (jsonDecoder{batch: head}); probe.isArray(skipSpace(head, 0)) {
 		return arrayCutter{s}
 	}
@@ -74,7 +75,7 @@ func partialRow(text []byte) []byte {
 func (c lineCutter) next() (Piece, error) {
 	for {
 		var taken, partial []byte
-		err := c.cut(0, "line", func(text []byte, last, _ bool) error {
+		err := c.cut(c.markRoom(), "line", func(text []byte, last, _ bool) error {
 			body := c.withoutMark(text)
 			if !last {
 				if taken = text[:len(text)-len(body)+lastRowStart(body)]; len(taken) == len(text)-len(body) {
@@ -96,6 +97,13 @@ func (c lineCutter) next() (Piece, error) {
 		}
 		p := Piece{Data: c.withoutMark(taken), FirstRow: c.at.Rows + 1, RowShift: c.at.Rows}
 		blank := skipSpace(p.Data, 0) == len(p.Data)
+		if c.out, err = c.appendMarkFor(c.out[:0], p.Data); err != nil {
+			return Piece{}, err
+		}
+		if len(c.out) > 0 {
+			c.out = append(c.out, p.Data...)
+			p.Data, p.RowShift = c.out, p.RowShift-1
+		}
 		c.at.Rows += int64(bytes.Count(taken, []byte("\n")))
 		c.at.Unterminated = taken[len(taken)-1] != '\n'
 		if err := c.consumeText(taken[:len(taken)-len(partial)]); err != nil {
@@ -149,14 +157,17 @@ func (arrayCutter) resume(Position) error { return nil }
 func (c arrayCutter) next() (Piece, error) {
 	var taken []byte
 	var first, count int
-	err := c.cut(2, "element", func(text []byte, last, _ bool) (err error) {
+	err := c.cut(2+c.markRoom(), "element", func(text []byte, last, _ bool) (err error) {
 		taken, first, count, err = c.elements(text, last)
 		return err
 	})
 	if err != nil {
 		return Piece{}, err
 	}
-	c.out = append(append(append(c.out[:0], '['), taken[first:]...), ']')
+	if c.out, err = c.appendMarkFor(c.out[:0], taken); err != nil {
+		return Piece{}, err
+	}
+	c.out = append(append(append(c.out, '['), taken[first:]...), ']')
 	p := Piece{Data: c.out, FirstRow: c.at.Rows + 1, RowShift: c.at.Rows}
 	c.at.Rows += int64(count)
 	return p, c.consumeText(taken)

@@ -72,7 +72,7 @@ func (r *Reader) Rewind(maxBytes int) error {
 	r.options.MaxBytes, r.hash = maxBytes, xxh3.New()
 	split := format.SplitOptions{Name: r.input.Name, Kind: r.options.Kind, MaxBytes: maxBytes, Live: r.input.Path == "", Consumed: r.hash}
 	if !split.Live {
-		split.Reopen = func() (io.ReadCloser, error) { return os.Open(r.input.Path) }
+		split.Reopen = r.reopen
 	}
 	source, err := r.open()
 	if err != nil {
@@ -97,6 +97,18 @@ func (r *Reader) open() (io.ReadCloser, error) {
 		in.CloseWithError(r.copyOnce(in))
 	}()
 	return out, nil
+}
+
+// reopen is for looking ahead, which may take the whole file, and so must end with the context too.
+func (r *Reader) reopen() (io.ReadCloser, error) {
+	f, err := os.Open(r.input.Path)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{&meter{ctx: r.ctx, source: f}, f}, nil
 }
 
 func (r *Reader) copyOnce(to io.Writer) error {

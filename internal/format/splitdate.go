@@ -1,0 +1,169 @@
+package format
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"iter"
+	"strings"
+)
+
+// A batch that is cut from JSON may begin with a date mark, which spells a date from elsewhere in the source that
+// shows the order of day and month. JSON has no place for a remark, so the mark is a line of white space, which
+// changes no row for a gateway that does not know it: each character is as many spaces as its index in
+// dateAlphabet, and a tab.
+const (
+	dateAlphabet  = "0123456789/.-"
+	dateMarkBytes = len("25/04/2026")*len(dateAlphabet) + 1
+)
+
+func appendDateMark(dst []byte, date string) []byte {
+	for _, c := range date {
+		dst = append(append(dst, strings.Repeat(" ", strings.IndexRune(dateAlphabet, c))...), '\t')
+	}
+	return append(dst, '\n')
+}
+
+// markedDate returns the date of a JSON batch's mark, or "".
+func markedDate(batch []byte) string {
+	var date []byte
+	spaces := 0
+	for _, c := range batch[:min(len(batch), dateMarkBytes)] {
+		switch {
+		case c == ' ' && spaces < len(dateAlphabet)-1:
+			spaces++
+		case c == '\t':
+			date, spaces = append(date, dateAlphabet[spaces]), 0
+		case c == '\n':
+			shown, _ := orderOfDate(date)
+			return string(shown)
+		default:
+			return ""
+		}
+	}
+	return ""
+}
+
+// dateForm keeps a version such as 1.13.20 from speaking for dates such as 03/04/2026.
+type dateForm struct {
+	separator byte
+	wholeYear bool
+}
+
+func formOfDate(date []byte) dateForm {
+	parts, _ := splitDate(date)
+	return dateForm{date[len(parts[0])], len(parts[2]) == 4}
+}
+
+// rank is higher for a form that is more surely a date's.
+func (f dateForm) rank() (rank int) {
+	if f.wholeYear {
+		rank += 2
+	}
+	if f.separator == '/' {
+		rank++
+	}
+	return rank
+}
+
+// jsonDates yields the start of each string value of text that begins like a date with its year last. It is valid
+// until the next.
+func jsonDates(text []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		var buffer [len("25/04/2026") + 1]byte
+		for i := 0; ; {
+			quote := bytes.IndexByte(text[i:], '"')
+			if quote < 0 {
+				return
+			}
+			quote += i
+			for i = quote + 1; i < len(text) && text[i] == ' '; {
+				i++
+			}
+			// No digit can follow a closing quote, so there is no need to pair them.
+			if i+2 >= len(text) || !isDigit(text[i]) || isDigit(text[i+1]) && isDigit(text[i+2]) || quote > 0 && text[quote-1] == '\\' {
+				continue
+			}
+			date := buffer[:0]
+			for ; i < len(text) && len(date) < len(buffer) && text[i] != '"'; i++ {
+				if !hasPrefix(text[i:], `\/`) {
+					date = append(date, text[i])
+				}
+			}
+			if _, ok := splitDate(date); ok && !hasPrefix(text[i:], `":`) && !yield(date) {
+				return
+			}
+		}
+	}
+}
+
+// markRoom is what a JSON batch leaves for a date mark.
+func (s *Splitter) markRoom() int {
+	if s.options.Reopen == nil && !s.live {
+		return 0
+	}
+	return dateMarkBytes
+}
+
+// appendMarkFor gives JSON rows a date mark, if one of their dates reads both ways and the source shows the order.
+// A live source can show it only in rows that have passed.
+func (s *Splitter) appendMarkFor(dst, rows []byte) ([]byte, error) {
+	if s.markRoom() == 0 {
+		return dst, nil
+	}
+	var doubt dateForm
+	for date := range jsonDates(rows) {
+		shown, bothWays := orderOfDate(date)
+		switch form := formOfDate(date); {
+		case bothWays && (doubt == dateForm{} || form.rank() > doubt.rank()):
+			doubt = form
+		case shown != nil && s.live && s.shownDates[form] == "":
+			s.shownDates[form] = string(shown)
+		}
+	}
+	if doubt == (dateForm{}) {
+		return dst, nil
+	}
+	if _, searched := s.shownDates[doubt]; !searched && s.options.Reopen != nil {
+		if err := s.searchJSONDate(doubt); err != nil {
+			return nil, err
+		}
+	}
+	if date := s.shownDates[doubt]; date != "" {
+		dst = appendDateMark(dst, date)
+	}
+	return dst, nil
+}
+
+func (s *Splitter) searchJSONDate(form dateForm) error {
+	s.shownDates[form] = ""
+	return s.search(func(batch []byte) bool {
+		for date := range jsonDates(batch) {
+			if shown, _ := orderOfDate(date); shown != nil && formOfDate(date) == form {
+				s.shownDates[form] = string(shown)
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// search reads the source again, a batch at a time, until found says so.
+func (s *Splitter) search(found func(batch []byte) bool) error {
+	source, err := s.options.Reopen()
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	ahead, err := NewSplitter(source, SplitOptions{Kind: &s.spec.Kind, MaxBytes: s.options.MaxBytes})
+	for err == nil {
+		var p Piece
+		if p, err = ahead.Next(); found(p.Data) {
+			return nil
+		}
+	}
+	if _, unreadable := errors.AsType[*Error](err); unreadable || errors.Is(err, io.EOF) {
+		return nil // Cutting will meet the same mistake, after the rows before it.
+	}
+	return err
+}

@@ -1,0 +1,79 @@
+package format
+
+import (
+	"bytes"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+func TestAJSONBatchInDoubtIsMarkedWithADateThatShowsTheOrder(t *testing.T) {
+	lines := repeated(`{"id":%d,"d":"03/04/2026"}`+"\n", 60)
+	late := lines + `{"d":"25/04/2026"}`
+	for name, c := range map[string]struct {
+		data, want string
+		searches   int
+	}{
+		"lines":       {"\ufeff" + late, "25/04/2026", 1},
+		"utf16":       {markedUTF16(late), "25/04/2026", 1},
+		"packed":      {string(zstd.EncodeTo(nil, []byte(late))), "25/04/2026", 1},
+		"escaped":     {strings.ReplaceAll(late, "/", `\/`), "25/04/2026", 1},
+		"array":       {"[" + strings.ReplaceAll(late, "\n", ",") + "]", "25/04/2026", 1},
+		"pretty":      {repeated("{\n  \"id\": %d,\n  \"d\": \"3.4.26 10:00\"\n}\n", 60) + `{"in":[" 4.25.26 11:00"]}`, "4.25.26", 1},
+		"other text":  {`{"v":"1.2.10","w":"1.13.20","04/25/2026":"\"04/25/2026"}` + "\n" + late, "25/04/2026", 1},
+		"never shown": {lines, "", 1},
+		"no doubt":    {repeated(`{"id":%d,"d":"2026-03-04","e":"25/04/2026","f":"04/04/2026"}`+"\n", 60), "", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			searches := 0
+			o := SplitOptions{TargetBytes: 400, MaxBytes: 600, Reopen: func() (io.ReadCloser, error) {
+				searches++
+				return io.NopCloser(strings.NewReader(c.data)), nil
+			}}
+			pieces, err := splitAll(strings.NewReader(c.data), o, Position{})
+			if err != nil || len(pieces) < 4 || searches != c.searches {
+				t.Fatalf("%d pieces, %d searches, %v", len(pieces), searches, err)
+			}
+			for _, p := range pieces[:len(pieces)-2] {
+				if got := markedDate(p.Data); got != c.want || len(p.Data) > o.MaxBytes {
+					t.Fatalf("%q is marked with %q", p.Data, got)
+				}
+			}
+			unmarked, _ := splitAll(strings.NewReader(c.data), SplitOptions{}, Position{})
+			wantRows(t, sourceRows(t, pieces...), sourceRows(t, unmarked...))
+			if rest, err := splitAll(strings.NewReader(c.data), o, pieces[0].End); err != nil || !reflect.DeepEqual(rest, pieces[1:]) {
+				t.Errorf("resumed: %+v, %v", rest, err)
+			}
+		})
+	}
+}
+
+func TestALiveSourceIsMarkedWithADateThatHasPassed(t *testing.T) {
+	source := iotest.OneByteReader(strings.NewReader("{\"d\":\"25/04/2026\"}\n{\"d\":\"03/04/2026\"}\n"))
+	pieces, err := splitAll(source, SplitOptions{Live: true}, Position{})
+	if err != nil || len(pieces) != 2 || markedDate(pieces[1].Data) != "25/04/2026" {
+		t.Errorf("%+v, %v", pieces, err)
+	}
+}
+
+func TestOtherWhiteSpaceIsNoDateMark(t *testing.T) {
+	for _, batch := range []string{"", "\n{}", "\t\t \t\n{}", strings.Repeat(" ", 20) + "\t\n{}", strings.Repeat("\t", 200)} {
+		if date := markedDate([]byte(batch)); date != "" {
+			t.Errorf("%q is marked with %q", batch, date)
+		}
+	}
+}
+
+func BenchmarkLookingForDatesInJSON(b *testing.B) {
+	rows := bytes.Repeat([]byte(`{"id":12345,"at":"2026-03-04T10:00:00Z","page":"/a/b","user":"12ab34","amount":"12.50"}`+"\n"), 10000)
+	b.SetBytes(int64(len(rows)))
+	for b.Loop() {
+		for date := range jsonDates(rows) {
+			b.Fatalf("found %s", date)
+		}
+	}
+}
