@@ -257,7 +257,8 @@ func (s *sender) explain(in inputs.Input, err error) error {
 		err = renumbered(e, err)
 	}
 	stopped := fmt.Errorf("%s: %w", printable(in.Label()), unprefixed{err})
-	switch {
+	f := s.report.current()
+	switch order := misreading(err.Error()); {
 	case errors.Is(err, inputs.ErrReplaced):
 		return withRemedy(stopped, "Nothing was sent from it. Choose:\n"+
 			"  - if its rows are all new, run this again with --replaced, which sends it whole;\n"+
@@ -267,7 +268,10 @@ func (s *sender) explain(in inputs.Input, err error) error {
 		return withRemedy(stopped, "Files and streaming do not know each other's rows. Go on with --bulk, or add --again to send it whole all the same.")
 	case errors.Is(err, client.ErrFenced):
 		return withRemedy(stopped, "Another run has taken over this file, and goes on from where this one stopped.")
-	case s.report.current().batches == 0:
+	case order != "" && (f.resumed || f.accepted > 0):
+		return withRemedy(stopped, misreadWarning(order)+"\n"+
+			"Check them before you go on. If they are wrong, delete them, set date_format, and send all of it anew (a file with --again).")
+	case f.batches == 0:
 		return stopped
 	case in.Path == "":
 		return withRemedy(stopped, "The rows counted above are stored, and a pipe cannot resume: sending them again would store them twice.")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -33,6 +34,8 @@ type fileReport struct {
 	accepted, rejected, skipped uint64
 	resumed                     bool
 	refusals                    []string
+	// misread is how a refused row shows that others may have been read, if one does.
+	misread string
 }
 
 func newSendReport(stdout, stderr io.Writer, list []inputs.Input) *sendReport {
@@ -92,6 +95,9 @@ func (r *sendReport) result(result client.Result) {
 func (r *sendReport) refusals(offsetToken string, rows []client.RowError) {
 	f := r.current()
 	token, _ := inputs.ParseToken(offsetToken) // It is ours.
+	for _, e := range rows {
+		f.misread = cmp.Or(f.misread, misreading(e.Message))
+	}
 	for _, e := range rows[:min(len(rows), refusalsShown-len(f.refusals))] {
 		f.refuse(token.Shift+int64(e.Row), reason(e.Column, e.Message, e.Code))
 	}
@@ -107,6 +113,7 @@ func (r *sendReport) loaded(result bulk.Result) {
 	f.batches, f.resumed = result.Parts, result.Resumed
 	f.accepted, f.rejected, f.skipped = result.Accepted, result.Rejected, result.Filtered
 	for _, e := range result.Refusals {
+		f.misread = cmp.Or(f.misread, misreading(e.Message))
 		f.refuse(e.Row, reason(e.Column, e.Message, e.Code))
 	}
 }
@@ -168,6 +175,25 @@ func (r *sendReport) printFile(f *fileReport, failed bool) {
 	if shown := uint64(len(f.refusals)); f.rejected > shown {
 		fmt.Fprintf(r.stderr, "%s: %s not listed; `sluice dlq list` has those that the stream keeps\n", label, plural(f.rejected-shown, "more refused row"))
 	}
+	// Within one batch, or one reading of a file, dates that would be misread are not stored.
+	if f.misread != "" && (f.resumed || f.input.Path == "" && f.batches > 1 && f.accepted > 0) {
+		fmt.Fprintf(r.stderr, "%s: %s\n", label, misreadWarning(f.misread))
+	}
+}
+
+// misreading returns the order in which dates are read, if a refusal says that one had the other; or "".
+func misreading(refusal string) string {
+	switch {
+	case strings.Contains(refusal, "such dates are read month first"):
+		return "month first"
+	case strings.Contains(refusal, "the other way round from the stream's date_format"):
+		return "in the order of date_format"
+	}
+	return ""
+}
+
+func misreadWarning(order string) string {
+	return "Rows already stored from it may have been read " + order + ", which would make a date such as 03/04/2026 the wrong day."
 }
 
 // renumbered gives the refusal of a whole batch, if it begins with a row of the batch, that row's place in the file.

@@ -175,3 +175,39 @@ func TestSendGoesBackToAnObjectThatWasHalfWritten(t *testing.T) {
 		equal(t, stream, g.Value("SELECT COUNT(*) || ' ' || SUM(id) || ' ' || COUNT(items) FROM "+stream), "2 3 1")
 	})
 }
+
+const (
+	datedStream    = "{create: true, columns: {id: NUMBER, d: DATE}}"
+	bothWaysRow    = `{"id":1,"d":"03/04/2026"}` + "\n"
+	dayFirstRow    = `{"id":2,"d":"25/04/2026"}` + "\n"
+	mayBeMisread   = "already stored from it may have been read month first"
+	rowsOverABatch = 50_000
+)
+
+func TestSendWarnsOfDatesStoredBeforeTheOrderShowed(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, datedStream, func(g *Gateway, stream, flags string) {
+		for _, c := range []struct {
+			name, before, more string
+			code               int
+		}{
+			{"row.json", bothWaysRow, dayFirstRow, 2},
+			{"batch.json", bothWaysRow, bothWaysRow + dayFirstRow, 1},
+			{"table.csv", "id,d\n1,03/04/2026\n", "2,25/04/2026\n", 1},
+		} {
+			path := WriteFile(t, c.name, c.before)
+			operate(t, g, "send "+stream+" "+path+flags, 0, "1 row accepted")
+			overwrite(t, path, c.before+c.more)
+			operate(t, g, "send "+stream+" "+path+flags, c.code, "date_format", mayBeMisread)
+		}
+		got := operate(t, g, "send "+stream+" "+WriteFile(t, "new.json", bothWaysRow+dayFirstRow)+flags, 1, "0 rows accepted")
+		equal(t, "a warning with nothing stored", strings.Contains(got.Stderr, mayBeMisread), false)
+	})
+}
+
+func TestSendWarnsOfDatesStoredFromAPipe(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "streams: {t: "+datedStream+"}")
+	got := RunProgram(t, t.TempDir(), strings.Repeat(bothWaysRow, rowsOverABatch)+dayFirstRow, Binary(t), "send", "t", "-", "--url", g.URL)
+	contains(t, got.Stderr, "date_format", mayBeMisread)
+}
