@@ -2,9 +2,11 @@ package format
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"iter"
+	"math/bits"
 	"strings"
 )
 
@@ -72,11 +74,10 @@ func jsonDates(text []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		var buffer [len("25/04/2026") + 1]byte
 		for i := 0; ; {
-			quote := bytes.IndexByte(text[i:], '"')
+			quote := likelyDateQuote(text, i)
 			if quote < 0 {
 				return
 			}
-			quote += i
 			for i = quote + 1; i < len(text) && text[i] == ' '; {
 				i++
 			}
@@ -95,6 +96,31 @@ func jsonDates(text []byte) iter.Seq[[]byte] {
 			}
 		}
 	}
+}
+
+// likelyDateQuote returns the index of the next quote from i on that may open a date, or -1. Eight bytes at a time,
+// it passes those that have neither a space after them nor a separator in the second or third place.
+func likelyDateQuote(text []byte, i int) int {
+	const each, low = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
+	differs := func(word, c uint64) uint64 { // in the top bit of each byte
+		word ^= c * each
+		return (word&low + low) | word
+	}
+	for ; i+11 <= len(text); i += 8 {
+		b := text[i : i+11]
+		first, second := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[1:])
+		third, fourth := binary.LittleEndian.Uint64(b[2:]), binary.LittleEndian.Uint64(b[3:])
+		// The separators differ from a slash in their last two bits alone.
+		noDate := differs(third|3*each, '/') & differs(fourth|3*each, '/')
+		noDate = noDate&differs(fourth, '\\') | ^differs(second, ':')
+		if found := ^(differs(first, '"') | noDate&differs(second, ' ') | low); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+	}
+	if n := bytes.IndexByte(text[i:], '"'); n >= 0 {
+		return i + n
+	}
+	return -1
 }
 
 // markRoom is what a JSON batch leaves for a date mark.

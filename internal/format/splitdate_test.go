@@ -60,6 +60,21 @@ func TestALiveSourceIsMarkedWithADateThatHasPassed(t *testing.T) {
 	}
 }
 
+func TestADateIsFoundAtAnyPlaceInJSON(t *testing.T) {
+	for _, date := range []string{"3/4/26", "03/04/2026", `3\/4\/26`, `03\/04\/2026`, "3.4.2026", "03-04-2026", "  03/04/2026"} {
+		for place := range 20 * 12 {
+			text := `{"` + strings.Repeat("n", place%20) + `":"` + date + `"}` + strings.Repeat(" ", place/20)
+			var found string
+			for date := range jsonDates([]byte(text)) {
+				found += string(date)
+			}
+			if found != strings.ReplaceAll(strings.TrimSpace(date), `\`, "") {
+				t.Fatalf("%s: found %q", text, found)
+			}
+		}
+	}
+}
+
 func TestOtherWhiteSpaceIsNoDateMark(t *testing.T) {
 	for _, batch := range []string{"", "\n{}", "\t\t \t\n{}", strings.Repeat(" ", 20) + "\t\n{}", strings.Repeat("\t", 200)} {
 		if date := markedDate([]byte(batch)); date != "" {
