@@ -211,3 +211,23 @@ func TestSendWarnsOfDatesStoredFromAPipe(t *testing.T) {
 	got := RunProgram(t, t.TempDir(), strings.Repeat(bothWaysRow, rowsOverABatch)+dayFirstRow, Binary(t), "send", "t", "-", "--url", g.URL)
 	contains(t, got.Stderr, "date_format", mayBeMisread)
 }
+
+func TestSendRefusesADayFirstJSONFileWhole(t *testing.T) {
+	t.Parallel()
+	lines := strings.Repeat(bothWaysRow, rowsOverABatch) + dayFirstRow
+	files := map[string]string{
+		"lines.json": lines, "lines.json.gz": gzipMember(lines),
+		"array.json": "[" + strings.ReplaceAll(strings.TrimSpace(lines), "\n", ",") + "]",
+	}
+	inBothModes(t, datedStream, func(g *Gateway, stream, flags string) {
+		for name, text := range files {
+			operate(t, g, "send "+stream+" "+WriteFile(t, name, text)+flags, 1, ": 0 rows accepted", "further on in the file", "date_format")
+		}
+		monthFirst := WriteFile(t, "us.json", strings.Replace(lines, "25/04", "04/25", 1))
+		operate(t, g, "send "+stream+" "+monthFirst+flags, 0, "50001 rows accepted")
+	})
+	inBothModes(t, "{create: true, date_format: DD/MM/YYYY, columns: {id: NUMBER, d: DATE}}", func(g *Gateway, stream, flags string) {
+		operate(t, g, "send "+stream+" "+WriteFile(t, "lines.json", lines)+flags, 0, "50001 rows accepted")
+		equal(t, "rows in April", g.Value("SELECT COUNT(*) FROM "+stream+" WHERE MONTH(d) = 4"), "50001")
+	})
+}

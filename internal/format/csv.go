@@ -245,8 +245,13 @@ func (d *csvDecoder) Original() []byte {
 // DateElsewhere returns a date that shows the order of day and month in the file that d's batch was cut from,
 // or "" if none is known.
 func DateElsewhere(d Decoder) string {
-	if table, ok := d.(*csvDecoder); ok {
-		return table.dialect.date
+	switch d := d.(type) {
+	case *csvDecoder:
+		return d.dialect.date
+	case *jsonDecoder:
+		return markedDate(d.batch)
+	case *changeDecoder:
+		return DateElsewhere(d.Decoder)
 	}
 	return ""
 }
