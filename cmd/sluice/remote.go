@@ -82,7 +82,11 @@ func (r *remote) client() (*client.Client, error) {
 
 // unreachable adds the likeliest remedy to a failure to reach the gateway.
 func (r *remote) unreachable(err error) error {
-	return withRemedy(err, fmt.Sprintf("Is a gateway running at %s? Start one with `sluice dev`, or name yours with --url.", r.url))
+	remedy := fmt.Sprintf("Is a gateway running at %s? Start one with `sluice dev`, or name yours with --url.", r.url)
+	if strings.HasPrefix(r.url, "https://") && r.certFile == "" {
+		remedy += " If it asks for a client certificate, give --cert-file and --key-file."
+	}
+	return withRemedy(err, remedy)
 }
 
 // route joins the segments of a path. Dots are escaped too, since "." and ".."
