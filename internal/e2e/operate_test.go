@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -124,4 +126,38 @@ func TestARestoredBackupHaltsUntilItIsVerified(t *testing.T) {
 	if got := g.Value(`SELECT LISTAGG(id, ',') WITHIN GROUP (ORDER BY id) FROM t`); got != "1,2,3,4" {
 		t.Errorf("the table has %s", got)
 	}
+}
+
+func TestMendingATableLetsAReplayThroughAndRaisesNoAlarm(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "streams: {u: {}, v: {create: true, on_new_field: add}}")
+	alarms := func(stream string) string {
+		var status struct{ Alarms []string }
+		g.Get("/v1/streams/"+stream, &status)
+		return strings.Join(status.Alarms, "\n")
+	}
+	g.SQL("CREATE TABLE u (s VARCHAR(2))")
+	equal(t, "rejected", g.Post("u?wait=committed", `{"s":"long"}`).Rejected, 1)
+	g.SQL("ALTER TABLE u ALTER COLUMN s SET DATA TYPE VARCHAR(20)")
+	operate(t, g, "dlq replay u", 0)
+	g.Settle("u")
+	equal(t, "the row and the alarms", []string{g.Value("SELECT s FROM u"), alarms("u")}, []string{"long", ""})
+
+	g.Post("v?wait=committed", `{"id":1,"s":"text"}`)
+	g.SQL("ALTER TABLE v DROP COLUMN s; ALTER TABLE v ADD COLUMN s NUMBER")
+	operate(t, g, "dlq replay v", 0)
+	contains(t, alarms("v"), "from outside")
+}
+
+func TestSegmentCutShortAfterACleanStopIsDamage(t *testing.T) {
+	t.Parallel()
+	g := StartDev(t, "")
+	g.Post("l?wait=committed", `{"m":"FIRST"}`)
+	operate(t, g, "stream pause l --delivery", 0)
+	g.Post("l", `{"m":"LAST"}`)
+	g.Stop()
+	segments := must(filepath.Glob(filepath.Join(g.Dir, "log", "rows-0-l", "*.seg")))
+	last := segments[len(segments)-1]
+	succeed(t, os.Truncate(last, int64(bytes.Index(must(os.ReadFile(last)), []byte("LAST")))))
+	equal(t, "inspect's exit code", Run(t, "log", "inspect", "--data", g.Dir).Code, 2)
 }

@@ -64,7 +64,7 @@ func widenStep(t schema.Table, to schema.Column) ([]string, error) {
 	}
 
 	switch {
-	case hasCurrent && hasOld && holds(current.Type, old.Type):
+	case hasCurrent && hasOld && Holds(current.Type, old.Type):
 		// Filling again catches rows that another writer added during the swap.
 		return []string{fill(current, old), drop(oldName)}, nil
 	case hasCurrent && hasOld:
@@ -76,11 +76,11 @@ func widenStep(t schema.Table, to schema.Column) ([]string, error) {
 		return []string{rename(oldName, to.Name)}, nil
 	case !hasCurrent:
 		return nil, fmt.Errorf("widen column %s of %s: the column %w", to.Name, t.Name, ErrNotFound)
-	case hasNew && (next.Type.String() != to.Type.String() || holds(current.Type, to.Type)):
+	case hasNew && (next.Type.String() != to.Type.String() || Holds(current.Type, to.Type)):
 		return []string{drop(newName)}, nil // Left by an attempt that was given up.
-	case holds(current.Type, to.Type):
+	case Holds(current.Type, to.Type):
 		return nil, nil
-	case !holds(to.Type, current.Type):
+	case !Holds(to.Type, current.Type):
 		return nil, fmt.Errorf("widen column %s of %s: %s does not hold every %s", to.Name, t.Name, to.Type, current.Type)
 	case hasNew:
 		return []string{fill(next, current), rename(to.Name, oldName)}, nil
@@ -89,8 +89,8 @@ func widenStep(t schema.Table, to schema.Column) ([]string, error) {
 	return []string{add}, err
 }
 
-// holds reports whether every value of narrow survives a copy into wide.
-func holds(wide, narrow schema.Type) bool {
+// Holds reports whether every value of narrow survives a copy into wide.
+func Holds(wide, narrow schema.Type) bool {
 	switch {
 	case wide.String() == narrow.String():
 		return true

@@ -396,6 +396,7 @@ func (sub *submission) answer(ctx context.Context) (result Result, err error) {
 func (s *shard) finish(ctx context.Context, t *task) (*frame, error) {
 	st := s.stream
 	if !st.active.Load() {
+		st.freshen(ctx)
 		st.active.Store(true)
 	}
 	t.shard, t.id = s, s.newID()

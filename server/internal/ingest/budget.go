@@ -44,7 +44,8 @@ func (st *stream) full() bool {
 	cfg := g.config()
 	limit, total, used := int64(cfg.Buffer.MaxDisk), g.used.Load(), st.used.Load()
 	switch own := int64(st.settings().MaxDisk); {
-	case total >= limit, own > 0 && used >= own:
+	// Another stream's last batch may have run over into this one's share.
+	case total >= limit+min(limit, int64(cfg.Limits.FinishedBytes)), own > 0 && used >= own:
 		return true
 	case total < limit-limit/reservedPart:
 		return false

@@ -414,13 +414,19 @@ func (g *Gateway) Ready() error {
 	return nil
 }
 
-// Drain hurries delivery, and returns once nothing is pending that can be
+// Drain takes checkpoints, hurries delivery, and returns once nothing is pending that can be
 // delivered, or ctx ends. It is a courtesy: what is left stays in the log.
 func (g *Gateway) Drain(ctx context.Context) {
 	var wg sync.WaitGroup
 	for _, st := range g.all() {
 		for _, s := range st.shards() {
-			wg.Go(func() { s.drain(ctx) })
+			wg.Go(func() {
+				if g.cluster == nil {
+					// By this a segment that is later cut short can be told from a torn tail.
+					_, _ = s.checkpoint(ctx, 0, nil) // A failure ends the shard, and loses nothing.
+				}
+				s.drain(ctx)
+			})
 		}
 	}
 	wg.Wait()

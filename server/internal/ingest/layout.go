@@ -222,6 +222,17 @@ func (st *stream) recheck(ctx context.Context, l *layout) bool {
 	return st.layout.Load() != l
 }
 
+// freshen describes the table before a batch that ends a quiet spell, in which
+// nobody has looked at it. If that fails or is slow, the known schema stands.
+func (st *stream) freshen(ctx context.Context) {
+	st.mu.Lock()
+	stale := !st.described.IsZero() && time.Since(st.described) >= st.gateway.config().Delivery.SchemaRefresh && !away(st.lookFailed.err)
+	st.mu.Unlock()
+	if stale {
+		_ = st.shareJob(ctx, &st.lookFailed, recheckPause, st.look)
+	}
+}
+
 // alter runs a change to the table in turn with others, remembering a failure.
 func (st *stream) alter(ctx context.Context, failed *setback, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, sqlTimeout)
@@ -250,7 +261,7 @@ func (st *stream) look(ctx context.Context) error {
 			return nil
 		}
 		s, known := st.settings(), st.layout.Load()
-		st.active.Store(false)
+		defer st.active.Store(false)
 		table, err := st.gateway.warehouse.Describe(ctx, st.binding.Table)
 		gone := errors.Is(err, warehouse.ErrNotFound)
 		if known != nil && !known.missing && (gone || err == nil && !slices.Equal(known.table.Columns, table.Columns)) {
@@ -282,7 +293,8 @@ func (st *stream) look(ctx context.Context) error {
 func (st *stream) noteAltered(was, is schema.Table) {
 	lost := slices.ContainsFunc(was.Columns, func(c schema.Column) bool {
 		now, has := is.Column(c.Name)
-		return !has || now.Type != c.Type && !c.Inferred || now.NotNull && !c.NotNull
+		widened := c.Inferred && now.Inferred || now.Type.Kind == c.Type.Kind && warehouse.Holds(now.Type, c.Type)
+		return !has || now.Type != c.Type && !widened || now.NotNull && !c.NotNull
 	})
 	st.mu.Lock()
 	defer st.mu.Unlock()

@@ -72,6 +72,10 @@ func (g *Gateway) settle(ctx context.Context, stream string, filter LetterFilter
 	if err != nil {
 		return report, err
 	}
+	if !purge && st.settings().served {
+		// The table may just have been mended. Failing this, the known schema stands.
+		_ = st.shareJob(ctx, &st.lookFailed, g.config().Limits.SchemaWait, st.look)
+	}
 	shards, err := st.everyShard()
 	for _, s := range shards {
 		if err = s.settle(ctx, filter, purge, &report); err != nil {

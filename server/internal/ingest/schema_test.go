@@ -226,6 +226,18 @@ func TestTableAlteredFromOutsideIsNoticed(t *testing.T) {
 	})
 }
 
+func TestQuietStreamLooksAtItsTableBeforeItsNextBatch(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.sql.locked(func() { w.sql.add(tableName("orders"), column("EXTRA", "VARCHAR")) })
+		w.send(plain(`{"id":2,"extra":"a"}`))
+		time.Sleep(time.Hour)
+		w.sql.locked(func() { w.sql.dropColumn(tableName("orders"), "EXTRA") })
+		time.Sleep(time.Hour)
+		w.equal("rejected", w.send(plain(`{"id":3,"extra":"b"}`)).Rejected, uint32(1))
+	})
+}
+
 func TestMissingTableIsRefusedUntilSomeoneMakesIt(t *testing.T) {
 	inWorld(t, `streams: {orders: {}, "*": {}}`, func(w *world) {
 		w.contains("the remedy", w.refused(plain(rowsOf(1)), NotFound, "table_not_found").Message, "create: true")

@@ -74,6 +74,23 @@ func TestBlockedTableNeitherStallsNorStarvesTheOthers(t *testing.T) {
 	})
 }
 
+func TestBatchThatRunsOverTheBudgetLeavesOthersTheirShares(t *testing.T) {
+	inWorld(t, orders()+twoStreams, func(w *world) {
+		w.tables.Revoke(role, tableName("other"))
+		var huge strings.Builder
+		for id := range 100 {
+			huge.WriteString(bulky(id))
+		}
+		for w.gateway().used.Load() < w.gateway().MaxDisk() {
+			w.send(plain(huge.String()).to("other"))
+			huge.WriteString(huge.String())
+		}
+		w.refused(plain(rowsOf(1)).to("other"), Exhausted, "buffer_full")
+		w.send(plain(rowsOf(1)))
+		w.tables.Grant(role, tableName("other"))
+	})
+}
+
 func (w *world) wantState(stream, state string) {
 	w.Helper()
 	w.equal("the state of "+stream, w.status(stream).State, state)
