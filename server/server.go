@@ -241,7 +241,7 @@ func (s *Server) Reload(cfg *Config) error {
 func (s *Server) Run(ctx context.Context) error {
 	server := s.api.Server()
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(s.secure(s.api.Listener(s.listener))) }()
+	go func() { served <- server.Serve(s.secure(s.api.Listener(s.listener, s.tls != nil))) }()
 	var err error
 	select {
 	case err = <-served:

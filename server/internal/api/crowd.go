@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"runtime"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -17,6 +18,9 @@ const (
 	bulkReadBytes = 4 << 10
 	// acceptYields is how many turns the others get before a connection too many.
 	acceptYields = 8
+	// Beyond the limit, a newcomer waits this long at most for another to leave.
+	// TLS doubles what it costs, and is far slower to serve.
+	plainPace, securePace = time.Millisecond, 8 * time.Millisecond
 )
 
 // A crowd counts what callers keep open, and holds it to limits.connections.
@@ -58,16 +62,30 @@ func (c *crowd) seat(descriptorBytes int, reconnects bool) (leave func(), err er
 
 // Listener wraps the port's TCP listener, below any TLS, to count its
 // connections and to keep a flood of them from all taking memory at once.
-func (a *API) Listener(l net.Listener) net.Listener { return crowdListener{l, a.crowd} }
+func (a *API) Listener(l net.Listener, secure bool) net.Listener {
+	pace := plainPace
+	if secure {
+		pace = securePace
+	}
+	return &crowdListener{l, a.crowd, pace, make(chan struct{}, 1)}
+}
 
 type crowdListener struct {
 	net.Listener
 	crowd *crowd
+	pace  time.Duration
+	left  chan struct{} // signals that a connection has closed
 }
 
-// Accept leaves newcomers with the kernel while the crowd has work to finish.
-// If it is merely large, and idle, they come in at once.
-func (l crowdListener) Accept() (net.Conn, error) {
+// Accept leaves newcomers with the kernel while the crowd has work to finish, or
+// is too large. They trickle in even then, so that an idle crowd shuts nobody out.
+func (l *crowdListener) Accept() (net.Conn, error) {
+	if l.crowd.overfull() {
+		select {
+		case <-l.left:
+		case <-time.After(l.pace):
+		}
+	}
 	for i := 0; i < acceptYields && l.crowd.connections.Load() > l.crowd.limit/2; i++ {
 		runtime.Gosched()
 	}
@@ -77,12 +95,13 @@ func (l crowdListener) Accept() (net.Conn, error) {
 		return conn, err
 	}
 	l.crowd.connections.Add(1)
-	return &crowdConn{TCPConn: tcp, crowd: l.crowd}, nil
+	return &crowdConn{TCPConn: tcp, crowd: l.crowd, left: l.left}, nil
 }
 
 type crowdConn struct {
 	*net.TCPConn
 	crowd  *crowd
+	left   chan<- struct{}
 	closed atomic.Bool
 }
 
@@ -101,6 +120,10 @@ func (c *crowdConn) Read(p []byte) (int, error) {
 func (c *crowdConn) Close() error {
 	if !c.closed.Swap(true) {
 		c.crowd.connections.Add(-1)
+		select {
+		case c.left <- struct{}{}:
+		default:
+		}
 	}
 	return c.TCPConn.Close()
 }

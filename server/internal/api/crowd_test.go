@@ -77,7 +77,7 @@ func TestAnOpenStreamIsNotToldToGoAway(t *testing.T) {
 func TestConnectionsBeyondTheLimitAreAnsweredAndThenClosed(t *testing.T) {
 	a := New(new(recorder), connectionLimit(1))
 	server := httptest.NewUnstartedServer(nil)
-	server.Config, server.Listener = a.Server(), a.Listener(server.Listener)
+	server.Config, server.Listener = a.Server(), a.Listener(server.Listener, false)
 	server.Start()
 	defer server.Close()
 	kept := func() bool {
