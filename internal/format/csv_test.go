@@ -137,6 +137,8 @@ func TestLinesThatEachLeaveAQuoteOpenAreNotScannedAgain(t *testing.T) {
 func FuzzCSV(f *testing.F) {
 	f.Add([]byte("Title\r\n\r\na;b;\r\n1,5;\"x\"\"\ny\";\nZo\xeb;\\N;\n"))
 	f.Add([]byte("sep=, decimal=comma encoding=utf-8\n\"a\", \"b\"\n1, \"\"\n"))
+	f.Add([]byte("  \"\n\"0\n\""))
+	f.Add([]byte("\"a\tb\n\"0\t1\n\"\t2"))
 	f.Add([]byte(markedUTF16("a\tb\n\"1\t2\n")))
 	f.Fuzz(func(t *testing.T, data []byte) { fuzzBatch(t, data, Spec{Kind: CSV}) })
 }

@@ -119,7 +119,7 @@ func checkHeader(s *csvScanner, stated bool) error {
 		problem = "this is JSON, not a table; send it with Content-Type: application/json, or from a file named .json"
 	case bytes.IndexByte(line, 0) >= 0:
 		problem = "this is not text; send CSV as UTF-8"
-	case s.broken:
+	case s.broken || s.leavesQuoteOpen():
 		problem = "in the header, " + faultBrokenQuote.Message
 	case len(s.cells) > maxCells:
 		problem = fmt.Sprintf("the header has over %d cells; check that lines end in line breaks", maxCells)
@@ -130,6 +130,16 @@ func checkHeader(s *csvScanner, stated bool) error {
 		return nil
 	}
 	return &Error{Row: s.number, Message: problem}
+}
+
+// leavesQuoteOpen reports whether a cell that was taken as text begins a quote
+// that a later line could close. A header must not, since it is put above other
+// lines in a file's pieces and in dead letters.
+func (s *csvScanner) leavesQuoteOpen() bool {
+	return slices.ContainsFunc(s.cells, func(c cell) bool {
+		text := bytes.TrimLeft(s.text[c.start:c.end], " ")
+		return !c.quoted && hasPrefix(text, `"`) && bytes.Count(text, []byte{'"'})%2 == 1
+	})
 }
 
 // outline is what a record shows of being a title, a header or data.
