@@ -129,7 +129,7 @@ func eachOf(message []byte, field protowire.Number, yield func(value []byte) err
 func eachField(message []byte, yield func(protowire.Number, protowire.Type, []byte) error) error {
 	for len(message) > 0 {
 		number, kind, tag := protowire.ConsumeTag(message)
-		if tag < 0 {
+		if tag < 0 || !number.IsValid() {
 			return errMalformed
 		}
 		n := protowire.ConsumeFieldValue(number, kind, message[tag:])

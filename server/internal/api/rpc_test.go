@@ -319,6 +319,7 @@ func TestBatchHasNoFieldThatTheHandDecoderMisses(t *testing.T) {
 }
 
 func FuzzHandDecoderAgreesWithGeneratedCode(f *testing.F) {
+	f.Add([]byte("\x12\t\x80\x80\x80\x800\x80\x80\x800")) // A field number that is too large.
 	seed, err := proto.Marshal(&sluicev1.StreamRequest{
 		Open: &sluicev1.Open{Stream: "s"}, Hurry: true, Close: &sluicev1.Close{Release: true},
 		Batches: []*sluicev1.Batch{{Sequence: 1, Data: []byte("{}"), OffsetToken: "t"}, {}, {Sequence: 1 << 53}},
