@@ -175,8 +175,9 @@ func TestPollingNeedsNoWarehouse(t *testing.T) {
 
 func TestStatusFollowsARowFromTheGatewayToTheLastTable(t *testing.T) {
 	t.Parallel()
-	p := startProject(t, "streams: {raw: {create: true, columns: {id: INT, note: STRING}}}")
+	p := startProject(t, "streams: {raw: {create: true, columns: {id: INT}}}")
 	p.send("raw", []string{`{"id": 1}`})
+	p.SQL("ALTER TABLE raw ADD COLUMN note STRING") // Not declared, or the gateway would undo the drop below.
 	p.define("silver", "TARGET_LAG = DOWNSTREAM", "SELECT id, note FROM raw")
 	p.define("gold", "TARGET_LAG = '1 hour'", "SELECT COUNT(*) AS n FROM silver")
 	p.expect(0, "status", "MISSING", "models apply")
