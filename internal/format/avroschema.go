@@ -2,6 +2,7 @@ package format
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -46,6 +47,11 @@ type avroSchema struct {
 	source  []byte
 	root    *avroType // a record
 	wrapped bool      // the schema is not a record, and root is one made to hold it
+}
+
+// isBytes reports whether the whole schema is the type bytes, with or without a logical type.
+func (s *avroSchema) isBytes() bool {
+	return s.wrapped && s.root.parts[0].wire == avroBytes && s.root.parts[0].yields != String
 }
 
 var avroSchemas schemaCache[*avroSchema]
@@ -94,6 +100,9 @@ func compileAvro(source []byte) (*avroSchema, error) {
 	}
 	parsed, err := avro.Parse(string(source), avro.WithLaxNames(nil))
 	if err != nil {
+		parsed, err = avro.Parse(MendAvroSchema(string(source)), avro.WithLaxNames(nil))
+	}
+	if err != nil {
 		return nil, &Error{Message: fmt.Sprintf("the Avro schema is not valid: %.300s", err)}
 	}
 	c := avroCompiler{named: map[string]*avroType{}}
@@ -106,6 +115,43 @@ func compileAvro(source []byte) (*avroSchema, error) {
 		root = &avroType{wire: avroRecord, names: [][]byte{[]byte("value")}, parts: []*avroType{root}}
 	}
 	return &avroSchema{source: []byte(string(source)), root: root, wrapped: wrapped}, nil
+}
+
+// MendAvroSchema removes what writers and registries let pass, a strict parser refuses, and reading does not
+// need: the defaults of fields, which often do not suit their types, and decimals of an impossible size, which
+// Avro says to read as bytes. Text that is not JSON comes back as it is.
+func MendAvroSchema(text string) string {
+	var root any
+	decoder := json.NewDecoder(strings.NewReader(text))
+	if decoder.UseNumber(); !json.Valid([]byte(text)) || decoder.Decode(&root) != nil {
+		return text
+	}
+	mendAvroType(root)
+	mended, _ := json.Marshal(root) // It was JSON.
+	return string(mended)
+}
+
+// mendAvroType takes a type or a field, or a list of either.
+func mendAvroType(node any) {
+	switch n := node.(type) {
+	case []any:
+		for _, item := range n {
+			mendAvroType(item)
+		}
+	case map[string]any:
+		delete(n, "default")
+		number := func(key string) float64 {
+			text, _ := n[key].(json.Number)
+			value, _ := text.Float64()
+			return value
+		}
+		if precision, scale := number("precision"), number("scale"); n["logicalType"] == "decimal" && (precision < 1 || scale < 0 || scale > precision) {
+			delete(n, "logicalType")
+		}
+		for _, key := range []string{"type", "fields", "items", "values"} {
+			mendAvroType(n[key])
+		}
+	}
 }
 
 type avroCompiler struct {

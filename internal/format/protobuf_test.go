@@ -86,6 +86,25 @@ func TestAMessageInSeveralPartsIsMergedAsProtobufSays(t *testing.T) {
 		`{"id":2,"state":"9","at":null,"took":null,"tip":null,"extra":"text","steps":[1,2],"tags":{"1":"02"},"item":{"count":2,"ean":5}}`)
 }
 
+func TestExtensionsInTheSetAreFields(t *testing.T) {
+	const extension = `extendee: ".p.M" label: LABEL_OPTIONAL type: TYPE_INT32`
+	var set descriptorpb.FileDescriptorSet
+	if err := prototext.Unmarshal([]byte(`
+		file {name: "m.proto" package: "p" extension {name: "one" number: 11 `+extension+`}
+		  message_type {name: "M" field {name: "id" number: 1 label: LABEL_OPTIONAL type: TYPE_INT32} extension_range {start: 10 end: 20}}}
+		file {name: "x.proto" package: "x" dependency: "m.proto" extension {name: "other" number: 11 `+extension+`}
+		  message_type {name: "Scope" extension {name: "id" number: 10 `+extension+`}}}`), &set); err != nil {
+		t.Fatal(err)
+	}
+	descriptor, _ := proto.Marshal(&set)
+	var batch []byte
+	for _, row := range [][]byte{{10 << 3, 7, 1 << 3, 1}, nil, {11 << 3, 1}, {12 << 3, 1}} {
+		batch = AppendDelimited(batch, row)
+	}
+	wantRows(t, mustDecode(t, batch, Spec{Kind: Protobuf, Descriptor: descriptor, Message: "p.M"}, Options{}),
+		`{"id":1,"x.Scope.id":7}`, `{"id":null,"x.Scope.id":null}`, "!invalid_protobuf", "!invalid_protobuf")
+}
+
 func TestABadMessageCostsOnlyItself(t *testing.T) {
 	spec, _ := orders(t)
 	nest := func(number protowire.Number, inner []byte) []byte {

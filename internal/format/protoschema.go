@@ -89,13 +89,32 @@ func compileProto(source []byte) (*protoMessage, error) {
 	if !ok {
 		return nil, &Error{Message: fmt.Sprintf("the descriptor set has no message %.200q; give its full name, with the package", name)}
 	}
-	c := protoCompiler{map[protoreflect.FullName]*protoMessage{}, map[protoreflect.FullName]map[int32][]byte{}}
+	c := protoCompiler{
+		map[protoreflect.FullName]*protoMessage{}, map[protoreflect.FullName]map[int32][]byte{}, map[protoreflect.FullName][]protoreflect.FieldDescriptor{},
+	}
+	for _, file := range set.File { // In the set's order, so that the columns' is the same each time.
+		if described, err := files.FindFileByPath(file.GetName()); err == nil {
+			c.findExtensions(described.Extensions(), described.Messages())
+		}
+	}
 	return c.message(message), nil
 }
 
 type protoCompiler struct {
 	messages map[protoreflect.FullName]*protoMessage
 	enums    map[protoreflect.FullName]map[int32][]byte
+	// extensions are listed under the message that they extend.
+	extensions map[protoreflect.FullName][]protoreflect.FieldDescriptor
+}
+
+func (c protoCompiler) findExtensions(declared protoreflect.ExtensionDescriptors, messages protoreflect.MessageDescriptors) {
+	for i := range declared.Len() {
+		extended := declared.Get(i).ContainingMessage().FullName()
+		c.extensions[extended] = append(c.extensions[extended], declared.Get(i))
+	}
+	for i := range messages.Len() {
+		c.findExtensions(messages.Get(i).Extensions(), messages.Get(i).Messages())
+	}
 }
 
 // symbols gives each number the first of its names.
@@ -119,6 +138,17 @@ func (c protoCompiler) message(d protoreflect.MessageDescriptor) *protoMessage {
 	for i := range d.Fields().Len() {
 		f := d.Fields().Get(i)
 		m.fields, m.byNumber[f.Number()] = append(m.fields, c.field(f)), int32(i)
+	}
+	claims := map[protowire.Number]int{}
+	for _, f := range c.extensions[d.FullName()] {
+		claims[f.Number()]++
+	}
+	for _, f := range c.extensions[d.FullName()] {
+		if claims[f.Number()] == 1 { // Otherwise either may be meant, and a row that has it is refused.
+			field := c.field(f)
+			field.name, m.byNumber[f.Number()] = []byte(f.FullName()), int32(len(m.fields))
+			m.fields = append(m.fields, field)
+		}
 	}
 	return m
 }

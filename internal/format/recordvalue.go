@@ -2,6 +2,7 @@ package format
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"unicode/utf8"
 
@@ -117,6 +118,10 @@ func (v *ValueReader) row(data []byte, start int) *Row {
 	}
 	if v.encoding.Kind == JSON {
 		return v.jsonRow(data, start)
+	}
+	if v.encoding.Kind == Avro && v.avro.file.schema.isBytes() {
+		// A registry's serializers write such a value bare, without the length that Avro gives it.
+		value = append(binary.AppendVarint(nil, int64(len(value))), value...)
 	}
 	v.framed = AppendDelimited(v.framed[:0], value)
 	var next Decoder

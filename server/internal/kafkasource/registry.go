@@ -231,11 +231,11 @@ func inlineAvro(text string, imports []imported) (string, error) {
 	}
 	var named avro.SchemaCache
 	for _, i := range imports {
-		if _, err := named.Parse(i.text); err != nil {
+		if _, err := named.Parse(format.MendAvroSchema(i.text), avro.WithLaxNames(nil)); err != nil {
 			return "", fmt.Errorf("%s: %w", i.name, err)
 		}
 	}
-	parsed, err := named.Parse(text)
+	parsed, err := named.Parse(format.MendAvroSchema(text), avro.WithLaxNames(nil))
 	if err != nil {
 		return "", err
 	}

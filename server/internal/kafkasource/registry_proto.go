@@ -4,9 +4,15 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"maps"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/parser"
+	"github.com/bufbuild/protocompile/reporter"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -14,25 +20,6 @@ import (
 
 	"github.com/sluice/sluice/internal/format"
 )
-
-// builtInFiles stand in for those that Confluent's serializers import without registering them.
-var builtInFiles = map[string]string{
-	"confluent/meta.proto": `syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
-		message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-		extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-		extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-		extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-		extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-		extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }`,
-	"confluent/type/decimal.proto": `syntax = "proto3"; package confluent.type;
-		message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }`,
-	"google/type/date.proto": `syntax = "proto3"; package google.type;
-		message Date { int32 year = 1; int32 month = 2; int32 day = 3; }`,
-	"google/type/timeofday.proto": `syntax = "proto3"; package google.type;
-		message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }`,
-	"google/type/money.proto": `syntax = "proto3"; package google.type;
-		message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }`,
-}
 
 // A protoMessage is one that a record can be, and those declared within it.
 type protoMessage struct {
@@ -47,14 +34,29 @@ func compileProto(ctx context.Context, text string, imports []imported) ([]proto
 		sources[i.name] = i.text
 	}
 	sources[root] = text
-	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(
-		&protocompile.SourceResolver{Accessor: protocompile.SourceAccessorFromMap(sources)})}
+	var entries sync.Map // The compiler reads files side by side.
+	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.ResolverFunc(
+		func(path string) (found protocompile.SearchResult, err error) {
+			text, ok := sources[path]
+			if !ok {
+				return found, fmt.Errorf("%s is not among the schema's references", path)
+			}
+			found.ParseResult, err = parseProto(path, text, &entries)
+			return found, err
+		}))}
 	files, err := compiler.Compile(ctx, root)
 	if err != nil {
 		return nil, err
 	}
 	var set descriptorpb.FileDescriptorSet
 	addWithImports(&set, files[0], map[string]bool{"google/protobuf/descriptor.proto": true}) // It is large, and the decoder has it.
+	for _, file := range set.File {
+		eachMessage(protoreflect.FullName(file.GetPackage()), file.MessageType, func(name protoreflect.FullName, m *descriptorpb.DescriptorProto) {
+			if _, ok := entries.Load(name); ok {
+				m.Options = &descriptorpb.MessageOptions{MapEntry: new(true)}
+			}
+		})
+	}
 	descriptor, err := proto.MarshalOptions{Deterministic: true}.Marshal(&set)
 	if err != nil {
 		return nil, err
@@ -64,6 +66,66 @@ func compileProto(ctx context.Context, text string, imports []imported) ([]proto
 		return nil, errors.New("it declares no message")
 	}
 	return messages, checkEncoding(messages[0].encoding)
+}
+
+// parseProto takes a file as registries give it, which is more than a compiler takes. They do not resolve custom
+// options, so those are dropped. Many spell a map out as a list of messages with the option map_entry, which
+// is dropped too, and the message's full name noted in entries.
+//
+// The file is not validated here; checkEncoding does that for the whole set.
+func parseProto(path, text string, entries *sync.Map) (parser.Result, error) {
+	handler := reporter.NewHandler(nil)
+	tree, err := parser.Parse(path, strings.NewReader(text), handler)
+	if err != nil {
+		return nil, err
+	}
+	result, err := parser.ResultFromAST(tree, false, handler)
+	if err != nil {
+		return nil, err
+	}
+	described := result.FileDescriptorProto()
+	dropCustomOptions(described.ProtoReflect())
+	eachMessage(protoreflect.FullName(described.GetPackage()), described.MessageType, func(name protoreflect.FullName, m *descriptorpb.DescriptorProto) {
+		for _, option := range m.GetOptions().GetUninterpretedOption() {
+			if option.Name[0].GetNamePart() == "map_entry" && option.GetIdentifierValue() == "true" {
+				entries.Store(name, true)
+				m.Options = nil
+			}
+		}
+	})
+	return result, nil
+}
+
+func eachMessage(scope protoreflect.FullName, messages []*descriptorpb.DescriptorProto, visit func(protoreflect.FullName, *descriptorpb.DescriptorProto)) {
+	for _, m := range messages {
+		name := scope.Append(protoreflect.Name(m.GetName()))
+		visit(name, m)
+		eachMessage(name, m.NestedType, visit)
+	}
+}
+
+// dropCustomOptions works on a part of a file's descriptor, and all that lies within it.
+func dropCustomOptions(part protoreflect.Message) {
+	part.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil:
+		case !field.IsList():
+			dropCustomOptions(value.Message())
+		default:
+			list, kept := value.List(), 0
+			for i := range list.Len() {
+				item := list.Get(i)
+				option, _ := item.Message().Interface().(*descriptorpb.UninterpretedOption)
+				if !slices.ContainsFunc(option.GetName(), (*descriptorpb.UninterpretedOption_NamePart).GetIsExtension) {
+					dropCustomOptions(item.Message())
+					list.Set(kept, item)
+					kept++
+				}
+			}
+			list.Truncate(kept)
+		}
+		return true
+	})
 }
 
 func addWithImports(set *descriptorpb.FileDescriptorSet, file protoreflect.FileDescriptor, seen map[string]bool) {
@@ -77,7 +139,7 @@ func addWithImports(set *descriptorpb.FileDescriptorSet, file protoreflect.FileD
 	set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
 }
 
-// listMessages leaves out the entries of maps, which a schema's text does not declare and a path does not count.
+// listMessages leaves out the entries of maps that the schema's text does not spell out, since a path does not count them.
 func listMessages(declared protoreflect.MessageDescriptors, descriptor []byte) (messages []protoMessage) {
 	for i := range declared.Len() {
 		if m := declared.Get(i); !m.IsMapEntry() {
