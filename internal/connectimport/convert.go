@@ -105,6 +105,7 @@ func Convert(text []byte, o Options) (Result, error) {
 	c.file = file{Sources: map[string]*source{sourceName: c.source}, Streams: map[string]stream{}}
 	c.addBrokers()
 	c.addEncodings()
+	c.noteRouters()
 	if err := cmp.Or(c.addAccount(), c.addStreams(c.addRules()), c.addStart(name)); err != nil {
 		return Result{}, err
 	}
@@ -156,8 +157,12 @@ func (c *converter) addAccount() error {
 }
 
 var (
-	jaasUser   = regexp.MustCompile(`username\s*=\s*["']([^"'$]+)["']`)
-	mechanisms = map[string]string{
+	jaasUser = regexp.MustCompile(`username\s*=\s*["']([^"'$]+)["']`)
+	// listenerName may stand before a broker's address, where Kafka's clients ignore it.
+	listenerName = regexp.MustCompile(`[\w-]+://`)
+	// addressLogin is read without a URL parser, which would trip over a password that is not escaped.
+	addressLogin = regexp.MustCompile(`^(\w+://)?([^:]*).*@`)
+	mechanisms   = map[string]string{
 		"PLAIN": config.SASLPlain, "SCRAM-SHA-256": config.SASLScram256, "SCRAM-SHA-512": config.SASLScram512, "AWS_MSK_IAM": config.SASLMSKIAM,
 	}
 )
@@ -167,13 +172,13 @@ func (c *converter) addBrokers() {
 	s, source := c.settings, c.source
 	servers := s.take(override+"bootstrap.servers", "bootstrap.servers")
 	if source.Brokers = c.options.Brokers; len(source.Brokers) == 0 {
-		source.Brokers = strings.FieldsFunc(servers, func(r rune) bool { return r == ',' || r == ' ' })
+		source.Brokers = strings.FieldsFunc(listenerName.ReplaceAllString(servers, ""), func(r rune) bool { return r == ',' || r == ' ' })
 	}
 	if len(source.Brokers) == 0 {
 		source.Brokers = []string{"localhost:9092"}
 		c.note("The brokers, and any TLS or SASL, are the Connect worker's settings, and not in this file: use --brokers, or edit the source.")
 	}
-	source.TLS = strings.HasSuffix(s.take(override+"security.protocol"), "SSL")
+	source.TLS = strings.HasSuffix(strings.ToUpper(s.take(override+"security.protocol")), "SSL")
 	switch mechanism := mechanisms[strings.ToUpper(s.take(override+"sasl.mechanism"))]; mechanism {
 	case "":
 		s.leave(override+"sasl.mechanism", "Sluice has PLAIN, SCRAM and MSK IAM")
@@ -220,18 +225,24 @@ func (c *converter) addEncodings() {
 	if s.take(key+address) != given {
 		s.leave(key+address, "a source has one registry")
 	}
+	if given == "" && strings.Contains(s.values[value+address]+s.values[key+address], "${") {
+		given = "${REGISTRY_URL}"
+		c.note("Set $REGISTRY_URL to the schema registry's address.")
+	}
 	if given == "" {
 		return
 	}
 	source.Registry = map[string]any{}
 	var addresses []string
 	for text := range strings.SplitSeq(given, ",") {
-		if u, err := url.Parse(strings.TrimSpace(text)); err == nil && u.User != nil {
-			c.addRegistryLogin(u.User.Username())
-			u.User = nil
-			text = u.String()
+		text = strings.TrimSpace(text)
+		if m := addressLogin.FindStringSubmatch(text); m != nil {
+			user, _ := url.PathUnescape(m[2])
+			c.addRegistryLogin(cmp.Or(user, m[2]))
+			c.note("Set $REGISTRY_PASSWORD to the password in the registry's address.")
+			text = m[1] + text[len(m[0]):]
 		}
-		addresses = append(addresses, strings.TrimSpace(text))
+		addresses = append(addresses, text)
 	}
 	source.Registry["url"] = addresses
 	for _, side := range []string{key, value} {
@@ -270,6 +281,17 @@ func (c *converter) addRules() stream {
 		}
 	}
 	return each
+}
+
+// noteRouters warns of transforms that rename topics, since the connector names its tables after the new names.
+func (c *converter) noteRouters() {
+	for key, class := range c.settings.values {
+		if strings.HasPrefix(key, "transforms.") && strings.HasSuffix(key, ".type") && (strings.Contains(class, "Router") || strings.Contains(class, "Topic")) {
+			c.note("A transform renames topics, so THE TABLES MAY NOT BE THE CONNECTOR'S: correct each stream's table. " +
+				"Stop the connector while its lag is zero, since rows under another topic's name cannot show where it stopped.")
+			return
+		}
+	}
 }
 
 func (c *converter) addStart(name string) error {

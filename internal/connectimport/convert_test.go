@@ -131,16 +131,42 @@ func TestEveryKeyThatIsLeftIsListedAndNoSecretIsShown(t *testing.T) {
 	}
 }
 
+func TestBrokersAreReadAsKafkasClientsReadThem(t *testing.T) {
+	_, cfg := convert(t, version3+"consumer.override.bootstrap.servers=SASL_SSL://k1:9092, k2:9092\nconsumer.override.security.protocol=sasl_ssl", Options{})
+	k := cfg.KafkaSources["payments_sink"]
+	equal(t, "connection", "[k1:9092 k2:9092] true", k.Brokers, k.TLS)
+}
+
+func TestRegistryIsKeptHoweverItsAddressIsGiven(t *testing.T) {
+	t.Setenv("REGISTRY_URL", "https://registry:8081")
+	for _, address := range []string{"https://u:a/b+%SECRET@registry:8081", "https://u:1#SECRET@x@registry:8081", "${env:ADDRESS}"} {
+		result, cfg := convert(t, version3+"value.converter.schema.registry.url="+address, Options{})
+		registry := cfg.KafkaSources["payments_sink"].Registry
+		if all := fmt.Sprint(string(result.YAML), result.Left, result.Notes); registry == nil || strings.Contains(all, "SECRET") {
+			t.Fatalf("%s gives no registry, or shows a secret:\n%s", address, all)
+		}
+		equal(t, address, "[https://registry:8081] reader", registry.URLs, registry.User)
+	}
+}
+
+func TestTransformThatRenamesTopicsIsWarnedOf(t *testing.T) {
+	for class, want := range map[string]string{"RegexRouter": "true", "ExtractTopic$Value": "true", "MaskField$Value": "false"} {
+		result, _ := convert(t, version3+"transforms.mask.type=org.example."+class, Options{})
+		equal(t, class, want, strings.Contains(fmt.Sprint(result.Notes), "renames topics"))
+	}
+}
+
 func TestWhatCannotBeConvertedIsRefusedWithItsCause(t *testing.T) {
 	const sink = "connector.class=SnowflakeSinkConnector\n"
 	for text, want := range map[string]string{
-		`{"config": `:                        "not valid JSON",
-		`{"config": null}`:                   "not an object",
-		"connector.class=io.S3SinkConnector": "connector.class",
-		sink + "name=n":                      "neither topics",
-		sink + "topics=a":                    "--from-start",
-		sink + "topics.regex=(?!a).*":        "topics.regex",
-		sink + "topics=a\nsnowflake.topic2table.map=a:b,c":             "entry 2",
+		`{"config": `:                                      "not valid JSON",
+		`{"config": null}`:                                 "not an object",
+		"connector.class=io.S3SinkConnector":               "connector.class",
+		sink + "name=n":                                    "neither topics",
+		sink + "topics=${env:TOPICS}":                      "config provider",
+		sink + "topics=a":                                  "--from-start",
+		sink + "topics.regex=(?!a).*":                      "topics.regex",
+		sink + "topics=a\nsnowflake.topic2table.map=a:b,c": "entry 2",
 		sink + "topics=a\nsnowflake.topic2table.map=${file:/tables:t}": "config provider",
 	} {
 		if _, err := Convert([]byte(text), Options{}); err == nil || !strings.Contains(err.Error(), want) {

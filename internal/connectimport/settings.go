@@ -108,6 +108,11 @@ var reasonsByPrefix = []struct{ prefix, reason string }{
 	{"jvm.", "set snowflake.proxy"},
 	{"jmx", "metrics are at /metrics"},
 	{"consumer.override.ssl.", "give ca_file, cert_file and key_file in PEM"},
+	{"value.converter.schema.registry.ssl.", "give the registry's ca_file, cert_file and key_file in PEM"},
+	{"key.converter.schema.registry.ssl.", "give the registry's ca_file, cert_file and key_file in PEM"},
+	{"value.converter.bearer.auth.", "set registry.token"},
+	{"key.converter.bearer.auth.", "set registry.token"},
+	{"consumer.override.auto.offset.reset", "a partition that the connector never read begins at its oldest record"},
 }
 
 func (s *settings) left() (left []Left) {

@@ -71,8 +71,10 @@ func defaultTable(topic string, sanitized bool) string {
 func (c *converter) addStreams(each stream) error {
 	s, source := c.settings, c.source
 	const mapKey = "snowflake.topic2table.map"
-	if strings.Contains(s.values[mapKey], "${") {
-		return errors.New(mapKey + " refers to a config provider, so the tables are unknown; put the value in its place")
+	for _, key := range []string{mapKey, "topics", "topics.regex"} {
+		if strings.Contains(s.values[key], "${") {
+			return errors.New(key + " refers to a config provider, so the tables are unknown; put the value in its place")
+		}
 	}
 	routes, err := parseRoutes(s.take(mapKey))
 	if err != nil {
