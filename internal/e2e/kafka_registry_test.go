@@ -118,3 +118,13 @@ func TestWithoutSchematizationRowsAreAsTheConnectorWritesThem(t *testing.T) {
 	equal(t, "row", string(must(json.Marshal(row))), fmt.Sprintf(`{"RECORD_CONTENT":{"id":1},"RECORD_METADATA":{"CreateTime":1500,"SnowflakeConnectorPushTime":%s,`+
 		`"headers":{"none":null,"raw":"ff","trace":"new"},"key":7,"offset":0,"partition":0,"topic":"orders"}}`, pushed))
 }
+
+func TestKeyThatOnlyLooksFramedIsNamedAsTheCause(t *testing.T) {
+	r, _ := newTopicRig(t, 1)
+	r.produce(&kgo.Record{Key: []byte{0, 0, 0, 0, 0, 0, 0, 42}, Value: []byte(`{"id":1}`)}) // A Java long.
+	g := r.gateway(ordersTopic+", keys: auto", growing)
+	contains(t, r.blocked(g, "the key of the record at offset 0").Remedy, "keys: text")
+	r.reload(g, ordersTopic+", keys: text", growing)
+	r.caughtUp(g, "orders", 1)
+	equal(t, "key", r.Value("SELECT record_metadata:key::STRING FROM orders"), "000000000000002a")
+}

@@ -270,3 +270,22 @@ func TestSourceWithAWrongPasswordSaysSoAndGoesOnAfterAReload(t *testing.T) {
 	r.reload(g, fmt.Sprintf(login, "right"), growing)
 	equal(t, "state", r.caughtUp(g, "orders", 0).State, "active")
 }
+
+func TestRenamedStreamDoesNotLoadItsTableAgain(t *testing.T) {
+	r, _ := newTopicRig(t, 1)
+	r.produce(idRecords(1, 10, 1)...)
+	const former = "kafka_sources: {main: {brokers: [%s], interval: 100ms, topics: [orders], stream: former}}\nstreams: {former: {create: true, table: ORDERS}}"
+	g := StartGateway(t, r.Account, fmt.Sprintf(former, r.broker))
+	r.caughtUp(g, "former", 10)
+
+	const cause, goOn = "into stream former, and stream orders would get the same records again", "start: {group: sluice-source-main, table: true}"
+	r.reload(g, ordersTopic, "table: ORDERS")
+	contains(t, r.blocked(g, cause).Remedy, goOn)
+	g.Restart()
+	equal(t, "received", r.blocked(g, cause).Rows.Received, 0)
+
+	r.produce(idRecords(11, 15, 1)...)
+	r.reload(g, ordersTopic+", group: successor, "+goOn, "table: ORDERS")
+	r.caughtUp(g, "orders", 5)
+	r.holdsOnce("orders", 15)
+}

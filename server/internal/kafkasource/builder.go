@@ -125,6 +125,9 @@ func (b *builder) encodingOf(ctx context.Context, r *kgo.Record, s side) (*forma
 	schema, err := source.registry.lookUp(ctx, id)
 	if bad, ok := errors.AsType[unusable](err); ok && source.settings.OnUnknownSchema == config.SourceDeadLetter {
 		return bad.encoding, 0, nil
+	} else if ok && s == keys {
+		return nil, 0, troubled("if the keys were not written through this registry, set keys: text and reload",
+			"the key of the record at offset %d cannot be read: %v", r.Offset, err)
 	} else if ok {
 		return nil, 0, troubled("check that this is the producer's registry; or set on_unknown_schema: dead_letter and reload",
 			"the record at offset %d cannot be read: %v", r.Offset, err)

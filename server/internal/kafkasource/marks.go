@@ -59,6 +59,9 @@ func (p *partition) claim(ctx context.Context, first int64) error {
 		return err
 	}
 	if other, ok := published[p.id]; ok {
+		if other.Stream != p.topic.stream {
+			return r.rerouted(p.id, other.mark)
+		}
 		if err := r.checkOwner(ctx, p.id, other.mark); err != nil {
 			return err
 		}
@@ -180,10 +183,22 @@ func (s *source) checkOwner(ctx context.Context, id partitionID, m mark) error {
 		s.ownLogs.Store(m.Log, true)
 		return nil
 	}
+	if status.LogID == "" && m.Stream != s.settings.StreamOf(id.topic) { // The stream may be one that has left the settings.
+		return s.rerouted(id, m)
+	}
 	return troubled(fmt.Sprintf("run the source on one gateway, or on the nodes of one cluster (buffer.kafka). If the other data folder is gone for good, "+
 		"give the source a new group, with start: {group: %s, table: true}", s.group),
 		"another gateway, with a separate disk, reads partition %d of topic %s in group %s (its log is %s), and two cannot share a source exactly once",
 		id.index, id.topic, s.group, m.Log)
+}
+
+// rerouted is the trouble of a partition whose token is in another stream than the one it now goes to. If the two
+// have one table, as after a renaming, to begin afresh would double its rows.
+func (s *source) rerouted(id partitionID, m mark) error {
+	return troubled(fmt.Sprintf("put the stream back, or give the source a new group: alone, to read the topic again from its start; "+
+		"or, once %s has no pending rows, with start: {group: %s, table: true}, to go on from there", m.Stream, s.group),
+		"group %s has read partition %d of topic %s into stream %s, and stream %s would get the same records again",
+		s.group, id.index, id.topic, m.Stream, s.settings.StreamOf(id.topic))
 }
 
 // survey looks at the group and the topics. It returns a trouble only if the source must not be read from here.
