@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"strings"
@@ -27,12 +28,17 @@ const (
 	// Keys are fetched again after keysFresh, and serve through an outage until keysStale.
 	keysFresh = 5 * time.Minute
 	keysStale = 24 * time.Hour
+	// maxWaiting bounds the requests that sit out a fetchGap, since anyone can make one.
+	maxWaiting = 256
 
 	maxDocumentBytes = 1 << 20
 	minRSABits       = 2048
 )
 
-var errProviderAway = refuse(Unavailable, "the identity provider's keys cannot be fetched, and the gateway's log says why; resend unchanged")
+var (
+	errProviderAway = refuse(Unavailable, "the identity provider's keys cannot be fetched, and the gateway's log says why; resend unchanged")
+	errKeysAwaited  = refuse(Unavailable, "the identity provider's keys are about to be fetched again; resend unchanged")
+)
 
 // keySet holds a provider's public keys. It fetches only from where the
 // settings point, never from an address in a token, and follows no redirect.
@@ -46,6 +52,7 @@ type keySet struct {
 	keys           []jose.JSONWebKey
 	fetched, tried time.Time
 	fetching       chan struct{} // closed when the fetch in progress ends; nil if none is
+	waiting        int           // callers of findNewer
 }
 
 func newKeySet(life context.Context, a *Authority, settings config.OIDC) (*keySet, error) {
@@ -79,9 +86,8 @@ func (s *keySet) find(ctx context.Context, id string) ([]jose.JSONWebKey, error)
 	s.mu.Lock()
 	keys := s.matching(id)
 	fresh, away := time.Since(s.fetched) <= keysFresh, s.tried.After(s.fetched)
-	if (keys == nil || !fresh) && s.fetching == nil && time.Since(s.tried) >= fetchGap {
-		s.fetching = make(chan struct{})
-		s.authority.running.Go(s.refresh)
+	if keys == nil || !fresh {
+		s.startFetch()
 	}
 	fetching := s.fetching
 	s.mu.Unlock()
@@ -101,6 +107,54 @@ func (s *keySet) find(ctx context.Context, id string) ([]jose.JSONWebKey, error)
 		return nil, errProviderAway
 	}
 	return keys, nil
+}
+
+// findNewer is for a token that find's keys did not verify, in a request that
+// arrived at the given time. If its key may be newer than the last fetch, this
+// waits for the next: a sender takes a refusal for final, and a provider may
+// sign with a key from the moment that it publishes it.
+func (s *keySet) findNewer(ctx context.Context, id string, issued, arrived time.Time) ([]jose.JSONWebKey, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if issued.Add(clockLeeway).Before(s.fetched) {
+		return s.matching(id), nil
+	}
+	if s.waiting >= maxWaiting {
+		return nil, errKeysAwaited
+	}
+	s.waiting++
+	defer func() { s.waiting-- }()
+	for !s.tried.After(arrived) {
+		var due <-chan time.Time
+		if wait := fetchGap - time.Since(s.tried); wait > 0 {
+			due = time.After(wait)
+		} else {
+			s.startFetch()
+		}
+		fetching := s.fetching
+		s.mu.Unlock()
+		select {
+		case <-due:
+		case <-fetching:
+		case <-ctx.Done():
+		}
+		s.mu.Lock()
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+	}
+	if s.tried.After(s.fetched) {
+		return nil, errProviderAway
+	}
+	return s.matching(id), nil
+}
+
+// startFetch does nothing if one is in progress, or the last was too recent.
+func (s *keySet) startFetch() {
+	if s.fetching == nil && time.Since(s.tried) >= fetchGap {
+		s.fetching = make(chan struct{})
+		s.authority.running.Go(s.refresh)
+	}
 }
 
 func (s *keySet) matching(id string) (keys []jose.JSONWebKey) {
@@ -146,15 +200,30 @@ func (s *keySet) fetch(ctx context.Context) (keys []jose.JSONWebKey, err error) 
 		return nil, fmt.Errorf("%s is not a key set; check auth.oidc.jwks_url", address)
 	}
 	for _, text := range document.Keys { // One by one, so that a key of a new kind spoils no other.
-		var key jose.JSONWebKey
-		if key.UnmarshalJSON(text) != nil || !key.IsPublic() || key.Use != "" && key.Use != "sig" {
-			continue
-		}
-		if public, isRSA := key.Key.(*rsa.PublicKey); !isRSA || public.N.BitLen() >= minRSABits {
+		if key, ok := signingKey(text); ok {
 			keys = append(keys, key)
 		}
 	}
+	if keys == nil {
+		s.authority.options.Logger.Warn("the identity provider has no usable key; let it sign with RSA of 2,048 bits or more, ECDSA or Ed25519", "address", address)
+	}
 	return keys, nil
+}
+
+// signingKey reads one key, without its certificates and their thumbprints:
+// nothing here relies on them, and one in an unusual form would spoil the key.
+func signingKey(text []byte) (key jose.JSONWebKey, ok bool) {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(text, &members) != nil {
+		return key, false
+	}
+	maps.DeleteFunc(members, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "x5") })
+	text, err := json.Marshal(members)
+	if err != nil || key.UnmarshalJSON(text) != nil || !key.IsPublic() || key.Use != "" && key.Use != "sig" {
+		return key, false
+	}
+	public, isRSA := key.Key.(*rsa.PublicKey)
+	return key, !isRSA || public.N.BitLen() >= minRSABits
 }
 
 func (s *keySet) discover(ctx context.Context) (string, error) {

@@ -1,12 +1,14 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/sluice/sluice/internal/config"
@@ -14,6 +16,13 @@ import (
 
 // clockLeeway forgives a provider whose clock is ahead. Expiry gets none.
 const clockLeeway = time.Minute
+
+var (
+	errMalformedClaims = refuse(Unauthenticated, "the token's claims are malformed; iss, sub, aud and jti must be strings, and exp, nbf and iat numbers")
+	errOtherIssuer     = refuse(Unauthenticated, "the token is from another issuer; its iss must be exactly auth.oidc.issuer, with any final slash")
+	errUnsigned        = refuse(Unauthenticated, "none of the identity provider's current keys signed the token; get another, for this gateway's audience")
+	errSharedSecret    = refuse(Unauthenticated, "the token is signed with a shared secret; let the provider sign with RSA, ECDSA or Ed25519")
+)
 
 // provider verifies the tokens of an OIDC issuer.
 type provider struct {
@@ -54,21 +63,34 @@ func explicitScope(streams []string, producer string) (Scope, error) {
 
 func (p *provider) verify(ctx context.Context, token *jwt.JSONWebToken) (*Grant, error) {
 	var claims jwt.Claims
-	// Another issuer's token is no reason to fetch keys.
-	if token.UnsafeClaimsWithoutVerification(&claims) != nil || claims.Issuer != p.settings.Issuer {
-		return nil, errUnknown
+	if token.UnsafeClaimsWithoutVerification(&claims) != nil {
+		return nil, errMalformedClaims
 	}
-	keys, err := p.keys.find(ctx, token.Headers[0].KeyID)
-	if err != nil {
-		return nil, err
+	if claims.Issuer != p.settings.Issuer { // No reason to fetch keys.
+		return nil, errOtherIssuer
 	}
+	id, arrived := token.Headers[0].KeyID, time.Now()
+	keys, err := p.keys.find(ctx, id)
+	all := verifiedClaims(token, keys)
+	if all == nil && err == nil && claims.IssuedAt != nil {
+		keys, err = p.keys.findNewer(ctx, id, claims.IssuedAt.Time(), arrived)
+		all = verifiedClaims(token, keys)
+	}
+	if all == nil {
+		return nil, cmp.Or(err, errUnsigned)
+	}
+	return p.grant(claims, all)
+}
+
+// verifiedClaims returns nil unless one of keys signed the token.
+func verifiedClaims(token *jwt.JSONWebToken, keys []jose.JSONWebKey) map[string]any {
 	for _, key := range keys {
 		var all map[string]any
-		if (key.Algorithm == "" || key.Algorithm == token.Headers[0].Algorithm) && token.Claims(key.Key, &claims, &all) == nil {
-			return p.grant(claims, all)
+		if (key.Algorithm == "" || key.Algorithm == token.Headers[0].Algorithm) && token.Claims(key.Key, &all) == nil {
+			return all
 		}
 	}
-	return nil, errUnknown
+	return nil
 }
 
 func (p *provider) grant(claims jwt.Claims, all map[string]any) (*Grant, error) {
@@ -96,17 +118,20 @@ func (p *provider) scope(subject string, claims map[string]any) (Scope, error) {
 	if scope, ok := p.subjects[subject]; ok {
 		return scope, nil
 	}
+	// Claims such as scope and roles also hold words that are about other things.
+	streams := slices.DeleteFunc(words(claims[p.settings.StreamsClaim]), func(word string) bool {
+		return word != config.Wildcard && !streamName.MatchString(word)
+	})
+	if len(streams) == 0 {
+		return Scope{}, refuse(Forbidden, "the token's subject is not in auth.oidc.subjects, and it has no %s claim that names a stream; list the subject, or let the provider add the claim", p.settings.StreamsClaim)
+	}
 	var producer string
 	if name := p.settings.ProducerClaim; name != "" {
-		if producer, _ = claims[name].(string); producer == "" || strings.HasSuffix(producer, "*") {
-			return Scope{}, refuse(Forbidden, "the token's %s claim must name one producer", name)
+		if producer, _ = claims[name].(string); !producerPattern.MatchString(producer) || strings.HasSuffix(producer, "*") {
+			return Scope{}, refuse(Forbidden, "the token's %s claim must name one producer, in 1 to 256 letters, digits and _ . : @ -; set auth.oidc.producer_claim to a claim that does", name)
 		}
 	}
-	scope, err := explicitScope(words(claims[p.settings.StreamsClaim]), producer)
-	if err != nil {
-		return scope, refuse(Forbidden, "the token's subject is not in auth.oidc.subjects, and its claims, such as %s, give no scope: %v", p.settings.StreamsClaim, err)
-	}
-	return scope, nil
+	return explicitScope(streams, producer)
 }
 
 // words reads a claim that is a list, or one string with spaces.

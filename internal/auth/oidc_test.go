@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -184,5 +185,92 @@ func TestTheProvidersKeysRotateWithBoundedFetching(t *testing.T) {
 		expect(t, "an unknown one", r.write(unknown, "s", ""), Unavailable)
 		r.provider.keys.fetched = time.Now().Add(-keysStale - time.Second)
 		expect(t, "a known one after a day", r.write(sign(second, nil), "s", ""), Unavailable)
+	})
+}
+
+func TestAKeyServesFromTheMomentThatItIsPublished(t *testing.T) {
+	for name, ids := range map[string][2]string{"a new id": {"1", "2"}, "the same id": {"1", "1"}, "no id": {}} {
+		t.Run(name, func(t *testing.T) {
+			rigged(t, func(t *testing.T, r *rig) {
+				first, second := ecKey(ids[0]), ecKey(ids[1])
+				i := withIssuer(r, config.OIDC{}, first)
+				expect(t, "the first key", r.write(sign(first, nil), "s", ""), allowed)
+				time.Sleep(time.Second)
+				i.publish(second)
+				expect(t, "the second", r.write(sign(second, claims{"iat": time.Now().Unix()}), "s", ""), allowed)
+			})
+		})
+	}
+}
+
+func TestWaitingForNewKeysIsBounded(t *testing.T) {
+	rigged(t, func(t *testing.T, r *rig) {
+		key, stranger := ecKey("1"), ecKey("2")
+		i := withIssuer(r, config.OIDC{}, key)
+		expect(t, "the real key", r.write(sign(key, nil), "s", ""), allowed)
+		start := time.Now()
+		expect(t, "an old token", r.write(sign(stranger, claims{"iat": start.Add(-time.Hour).Unix()}), "s", ""), Unauthenticated)
+		if waited := time.Since(start); waited != 0 {
+			t.Errorf("a token older than the keys waited %v", waited)
+		}
+
+		recent := sign(stranger, claims{"iat": start.Unix()})
+		var callers sync.WaitGroup
+		for range maxWaiting {
+			callers.Go(func() { expect(t, "after the fetch", r.write(recent, "s", ""), Unauthenticated) })
+		}
+		synctest.Wait()
+		expect(t, "one too many", r.write(recent, "s", ""), Unavailable)
+		expect(t, "a good token meanwhile", r.write(sign(key, claims{"iat": start.Unix()}), "s", ""), allowed)
+		callers.Wait()
+		if waited := time.Since(start); i.fetches != 2 || waited < fetchGap || waited > fetchGap+time.Second {
+			t.Errorf("%d fetches in %v", i.fetches, waited)
+		}
+
+		i.down = true
+		expect(t, "when that fetch fails", r.write(recent, "s", ""), Unavailable)
+	})
+}
+
+func TestAnOddThumbprintDoesNotSpoilItsKey(t *testing.T) {
+	rigged(t, func(t *testing.T, r *rig) {
+		key := ecKey("1")
+		var published claims
+		succeed(t, json.Unmarshal(must(json.Marshal(key.Public())), &published))
+		published["x5t"] = strings.Repeat("A", 27) + "="
+		withIssuer(r, config.OIDC{}).keys = []any{published}
+		expect(t, "a padded thumbprint", r.write(sign(key, nil), "s", ""), allowed)
+	})
+}
+
+func TestWordsThatNameNoStreamGiveNothingAndSpoilNothing(t *testing.T) {
+	rigged(t, func(t *testing.T, r *rig) {
+		key := ecKey("1")
+		withIssuer(r, config.OIDC{}, key)
+		for _, mixed := range []any{"read:users s", []any{"api://other/scope", 7, "s"}} {
+			token := sign(key, claims{"sluice_streams": mixed})
+			expect(t, "the stream among them", r.write(token, "s", ""), allowed)
+			expect(t, "another", r.write(token, "x", ""), Forbidden)
+		}
+		expect(t, "such words alone", r.write(sign(key, claims{"sluice_streams": "read:users s*"}), "s", ""), Forbidden)
+	})
+}
+
+func TestARefusalOfAProvidersTokenNamesItsCause(t *testing.T) {
+	rigged(t, func(t *testing.T, r *rig) {
+		key := ecKey("1")
+		withIssuer(r, config.OIDC{ProducerClaim: "sub"}, key)
+		for want, token := range map[string]string{
+			"exactly auth.oidc.issuer": sign(key, claims{"iss": issuerURL + "/"}),
+			"claims are malformed":     sign(key, claims{"exp": "tomorrow"}),
+			"current keys":             sign(ecKey("2"), nil),
+			"shared secret":            sign(jose.JSONWebKey{Key: []byte(randomHex(32)), Algorithm: "HS256"}, nil),
+			"no sluice_streams claim":  sign(key, claims{"sluice_streams": nil}),
+			"auth.oidc.producer_claim": sign(key, claims{"sub": "auth0|123"}),
+		} {
+			if err := r.write(token, "s", "checkout"); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %q", err, want)
+			}
+		}
 	})
 }

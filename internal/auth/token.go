@@ -141,6 +141,10 @@ func (a *Authority) verifyToken(ctx context.Context, text string) (*Grant, error
 
 func (a *Authority) verifyOwn(token *jwt.JSONWebToken) (*Grant, error) {
 	var claims tokenClaims
+	if a.provider != nil && token.UnsafeClaimsWithoutVerification(&claims) == nil &&
+		claims.Issuer != tokenIssuer && claims.Issuer == a.provider.settings.Issuer {
+		return nil, errSharedSecret
+	}
 	if a.secret == nil || token.Claims(a.secret, &claims) != nil || claims.Issuer != tokenIssuer || claims.Expiry == nil {
 		return nil, errUnknown
 	}
