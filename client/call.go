@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc/metadata"
@@ -58,10 +59,13 @@ func (c *call) open(ctx context.Context) (err error) {
 		if err != nil {
 			return fmt.Errorf("sluice: get a token: %w", err)
 		}
+		if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
+			return &Error{Code: "unauthenticated", Message: "a token must be printable ASCII, with no line break"}
+		}
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 	if c.stream, err = p.client.service.Stream(ctx); err != nil {
-		return explain(err)
+		return p.client.explain(err)
 	}
 	format := p.options.Format
 	// Only this goroutine writes the generation. If Send fails, Recv says why.
@@ -85,7 +89,7 @@ func (c *call) receive() (*sluicev1.StreamResponse, error) {
 	case errors.Is(err, io.EOF):
 		return nil, &Error{Code: "draining", Message: "the gateway ended the stream", Retryable: true}
 	case err != nil:
-		return nil, explain(err)
+		return nil, c.producer.client.explain(err)
 	}
 	return response, nil
 }

@@ -46,6 +46,8 @@ type Client struct {
 	service sluicev1.IngestServiceClient
 	token   func(context.Context) (string, error)
 
+	hasCertificate bool
+
 	// closed ends every producer.
 	closed context.Context
 	close  context.CancelCauseFunc
@@ -62,7 +64,7 @@ func dial(gatewayURL string, o Options, extra ...grpc.DialOption) (*Client, erro
 	}
 	transport := insecure.NewCredentials()
 	if secure {
-		transport = credentials.NewTLS(o.TLS)
+		transport = alertingTLS{credentials.NewTLS(o.TLS)}
 	} else if o.TLS != nil {
 		return nil, errors.New("sluice: Options.TLS is set, so the URL must start with https")
 	}
@@ -79,6 +81,7 @@ func dial(gatewayURL string, o Options, extra ...grpc.DialOption) (*Client, erro
 		return nil, fmt.Errorf("sluice: %w", err)
 	}
 	c := &Client{conn: conn, service: sluicev1.NewIngestServiceClient(conn), token: o.Token}
+	c.hasCertificate = o.TLS != nil && (len(o.TLS.Certificates) > 0 || o.TLS.GetClientCertificate != nil)
 	c.closed, c.close = context.WithCancelCause(context.Background())
 	return c, nil
 }

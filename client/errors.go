@@ -73,7 +73,7 @@ func rowErrors(from []*sluicev1.RowError) (out []RowError) {
 var errProtocol = errors.New("sluice: the server broke the protocol")
 
 // explain turns the end of a call into an *Error if the gateway gave a reason.
-func explain(err error) error {
+func (c *Client) explain(err error) error {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if d, ok := detail.(*sluicev1.ErrorDetail); ok {
@@ -82,6 +82,9 @@ func explain(err error) error {
 				retryAfter: time.Duration(d.GetRetryDelayMs()) * time.Millisecond,
 			}
 		}
+	}
+	if refusal := c.explainHandshake(s.Message()); refusal != nil {
+		return refusal
 	}
 	return fmt.Errorf("sluice: no answer from the gateway: %w", err)
 }
@@ -92,7 +95,7 @@ func retryable(err error) (ok bool, after time.Duration) {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Retryable, e.retryAfter
 	}
-	if errors.Is(err, errProtocol) || errors.Is(err, ErrLogChanged) {
+	if errors.Is(err, errProtocol) || errors.Is(err, ErrLogChanged) || errors.Is(err, errNoCertificate) {
 		return false, 0
 	}
 	switch status.Code(err) {

@@ -105,7 +105,8 @@ func (p *Producer) Status() Status {
 }
 
 // Send adds one row, which must encode to a JSON object by the rules of
-// encoding/json. A []byte or json.RawMessage is taken to be JSON already.
+// encoding/json. A []byte or json.RawMessage is taken to be JSON already. A
+// []byte within a row becomes base64, so its stream needs binary_input: base64.
 //
 // It returns once the row is buffered, and blocks while the buffer is full. If
 // it returns an error, the row was not taken.
@@ -156,6 +157,9 @@ func encodeRow(row any) ([]byte, error) {
 		line = bytes.TrimSpace(row)
 	default:
 		line, err := json.Marshal(row)
+		if e, ok := errors.AsType[*json.UnsupportedValueError](err); ok && e.Value.CanFloat() {
+			return nil, fmt.Errorf(`sluice: encode the row: %w; send it as the string "NaN", "Infinity" or "-Infinity"`, err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("sluice: encode the row: %w", err)
 		}

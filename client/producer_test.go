@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"math"
 	"reflect"
 	"strings"
 	"testing"
@@ -207,5 +208,11 @@ func TestURLsThatCannotWorkAreRefusedUnquoted(t *testing.T) {
 	}
 	if _, err := New("http://127.0.0.1", Options{TLS: new(tls.Config)}); err == nil {
 		t.Error("TLS settings were ignored for a plain URL")
+	}
+}
+
+func TestAFloatWithNoJSONFormIsRefusedWithItsRemedy(t *testing.T) {
+	if _, err := encodeRow(map[string]any{"ratio": math.NaN()}); err == nil || !strings.Contains(err.Error(), `the string "NaN"`) {
+		t.Fatalf("got %v", err)
 	}
 }

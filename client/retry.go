@@ -36,6 +36,11 @@ func (p *Producer) reconnectUntilFinal(ctx context.Context) error {
 		if errors.Is(err, ErrLogChanged) && p.startOver() {
 			continue
 		}
+		// Only this goroutine writes the window. With no rows to save, waiting
+		// for a renewal would only hide a mistake in the settings.
+		if p.window == 0 && mayBeRenewed(err) {
+			return err
+		}
 		delay, final := policy.next(time.Now(), err, c.progressed)
 		if p.noteFailure(err) {
 			return ErrClosed

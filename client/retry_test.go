@@ -153,6 +153,17 @@ func TestRefusedTokenIsRenewedOnce(t *testing.T) {
 	})
 }
 
+func TestATokenThatFitsNoHeaderIsNotTriedForEver(t *testing.T) {
+	token := func(context.Context) (string, error) { return "secret\n", nil }
+	scripted(t, Options{Token: token}, func(t *testing.T, s *script) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if _, err := s.client.Open(ctx, "payments", ProducerOptions{}); !unauthenticated(err) || ctx.Err() != nil {
+			t.Fatalf("got %v", err)
+		}
+	})
+}
+
 func TestTokensMayExpireAgainAndAgainDuringAnOutage(t *testing.T) {
 	policy := retryPolicy{renewsToken: true}
 	expired, full := &Error{Code: "unauthenticated"}, &Error{Code: "buffer_full", Retryable: true}
