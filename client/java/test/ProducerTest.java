@@ -1,10 +1,18 @@
+import com.fasterxml.jackson.annotation.JsonFormat;
+import com.google.protobuf.Any;
+import com.google.rpc.Code;
+import com.google.rpc.Status;
 import io.grpc.Server;
 import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
+import io.grpc.protobuf.StatusProto;
 import io.grpc.stub.StreamObserver;
 import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.sql.Timestamp;
 import java.time.Duration;
+import java.time.Instant;
 import java.time.LocalDate;
 import java.util.List;
 import java.util.Map;
@@ -16,9 +24,11 @@ import sluice.client.Producer;
 import sluice.client.ProducerOptions;
 import sluice.client.SluiceException;
 import sluice.v1.Batch;
+import sluice.v1.ErrorDetail;
 import sluice.v1.IngestServiceGrpc;
 import sluice.v1.Opened;
 import sluice.v1.Result;
+import sluice.v1.RowError;
 import sluice.v1.StreamRequest;
 import sluice.v1.StreamResponse;
 import sluice.v1.Window;
@@ -37,6 +47,8 @@ public final class ProducerTest extends IngestServiceGrpc.IngestServiceImplBase 
 
   public static void main(String[] args) throws Exception {
     run(ProducerTest::valuesKeepTheirDigits);
+    run(ProducerTest::buffersAndTimestampsKeepTheirValues);
+    run(ProducerTest::aRefusalForRowsShowsTheFirst);
     run(ProducerTest::aRowThatCannotBeSentIsNotTaken);
     run(ProducerTest::aSendThatTimesOutOrIsInterruptedTakesNoRow);
     run(ProducerTest::anAnswerOutOfTurnIsNoAcknowledgement);
@@ -50,6 +62,29 @@ public final class ProducerTest extends IngestServiceGrpc.IngestServiceImplBase 
       producer.send(Map.of("values", List.of(large, new BigDecimal("1E+3"), Double.NaN, LocalDate.of(2026, 1, 2))));
     }
     equal(batches, List.of("{\"values\":[10000000000000000000000000000000000001,1000,\"NaN\",\"2026-01-02\"]}\n"));
+  }
+
+  private void buffersAndTimestampsKeepTheirValues() throws Exception {
+    record Row(ByteBuffer raw, Timestamp at, @JsonFormat(pattern = "yyyy") Timestamp year) {}
+
+    answers.add(1L);
+    ByteBuffer raw = ByteBuffer.wrap(new byte[] {9, 0, -1}).position(1);
+    Timestamp at = Timestamp.from(Instant.parse("2026-01-02T03:04:05.123456789Z"));
+    try (Producer producer = client.open("s", new ProducerOptions())) {
+      producer.send(new Row(raw, at, at));
+    }
+    equal(batches, List.of("{\"raw\":\"00ff\",\"at\":\"2026-01-02T03:04:05.123456789Z\",\"year\":\"2026\"}\n"));
+    equal(raw.position(), 1);
+  }
+
+  private void aRefusalForRowsShowsTheFirst() throws Exception {
+    String message = "none";
+    try (Producer producer = client.open("s", new ProducerOptions())) {
+      producer.sendBatch(new byte[0], "");
+    } catch (SluiceException e) {
+      message = e.getMessage();
+    }
+    equal(message, "mend them (bad_rows); row 2, column N: is not a number");
   }
 
   private void aRowThatCannotBeSentIsNotTaken() throws Exception {
@@ -115,6 +150,13 @@ public final class ProducerTest extends IngestServiceGrpc.IngestServiceImplBase 
     }
   }
 
+  private static Exception badRows() {
+    RowError.Builder row = RowError.newBuilder().setRow(2).setColumn("N").setMessage("is not a number");
+    Any detail = Any.pack(ErrorDetail.newBuilder().setCode("bad_rows").addErrors(row).build());
+    return StatusProto.toStatusException(
+        Status.newBuilder().setCode(Code.INVALID_ARGUMENT_VALUE).setMessage("mend them").addDetails(detail).build());
+  }
+
   private static void equal(Object got, Object want) {
     if (!got.equals(want)) {
       throw new AssertionError("got " + got + ", want " + want);
@@ -130,6 +172,10 @@ public final class ProducerTest extends IngestServiceGrpc.IngestServiceImplBase 
       public void onNext(StreamRequest request) {
         try {
           for (Batch batch : request.getBatchesList()) {
+            if (batch.getData().isEmpty()) {
+              out.onError(badRows());
+              return;
+            }
             batches.add(batch.getData().toStringUtf8());
             out.onNext(StreamResponse.newBuilder().addResults(Result.newBuilder().setSequence(answers.take())).build());
           }

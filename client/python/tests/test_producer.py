@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from typing import cast
 
 import grpc
 
@@ -101,6 +102,16 @@ class ScriptedGateway(unittest.TestCase):
         with self.assertRaises(sluice.SluiceError) as caught:
             producer.close()
         self.assertIsInstance(caught.exception.__cause__, ZeroDivisionError)
+
+    def test_a_token_callback_that_returns_nothing_is_blamed(self) -> None:
+        client = sluice.Client(self.url, token=lambda: cast(str, None))
+        with client, self.assertRaisesRegex(sluice.SluiceError, "a token must be a str"):
+            client.open("s")
+
+    def test_a_refusal_for_rows_shows_the_first(self) -> None:
+        error = sluice.SluiceError("bad_rows", "mend them")
+        error.rows = (sluice.RowError(2, "N", "invalid_value", "is not a number"),)
+        self.assertEqual(str(error), "mend them (bad_rows); row 2, column N: is not a number")
 
     def test_retries_end_after_retry_for(self) -> None:
         def token() -> str:

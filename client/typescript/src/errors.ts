@@ -66,12 +66,26 @@ export function rowErrors(errors: readonly RowError[]): RowError[] {
   return errors.map(({ row, column, code, message }) => ({ row, column, code, message }));
 }
 
+/** Reads the codes that Node gives TLS failures. A browser gives none. */
+function certificateFault({ cause }: ConnectError): string | undefined {
+  const code = cause instanceof Error && "code" in cause ? String(cause.code) : "";
+  if (/^ERR_SSL_.*_ALERT_.*(CERTIFICATE|UNKNOWN_CA)/.test(code)) {
+    return `the gateway demands a client certificate; give a current one that its client_ca_file signed: ${code}`;
+  }
+  if (/(^|_)CERT(_|$)|^UNABLE_TO_VERIFY_LEAF_SIGNATURE$/.test(code)) {
+    return `the gateway's certificate is not trusted; trust its authority, and use a host name it lists: ${code}`;
+  }
+  return undefined;
+}
+
 /** Returns the gateway's reason for ending a call, or else the transport's. */
 export function explain(failure: unknown): SluiceError {
   if (failure instanceof SluiceError) return failure;
   const cause = ConnectError.from(failure);
   const [detail] = cause.findDetails(ErrorDetailSchema);
   if (!detail) {
+    const fault = certificateFault(cause);
+    if (fault) return new SluiceError("certificate", fault, false, cause);
     const code = finalCodes.get(cause.code);
     return new SluiceError(code ?? "unreachable", `no answer from the gateway: ${cause.rawMessage}`, !code, cause);
   }
@@ -79,5 +93,7 @@ export function explain(failure: unknown): SluiceError {
   const error = new Kind(detail.code, cause.rawMessage, detail.retryable);
   error.retryAfterMs = detail.retryDelayMs;
   error.rows = rowErrors(detail.errors);
+  const [first] = error.rows;
+  if (first) error.message += `; row ${first.row}${first.column && `, column ${first.column}`}: ${first.message}`;
   return error;
 }

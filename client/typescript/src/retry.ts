@@ -17,7 +17,7 @@ export class RetryPolicy {
   }
 
   /** Returns how long to wait before the next call, or undefined if error is final. */
-  delayMs(now: number, error: SluiceError, progressed: boolean): number | undefined {
+  delayMs(now: number, error: SluiceError, progressed: boolean, opened: boolean): number | undefined {
     if (progressed || this.#failingSince === undefined) {
       [this.#failingSince, this.#backoffMs, this.#tokenRefused] = [now, minBackoffMs, false];
     }
@@ -25,7 +25,8 @@ export class RetryPolicy {
     const refused = error.code === "unauthenticated";
     const renew = refused && this.#renewsToken && !this.#tokenRefused;
     this.#tokenRefused = refused;
-    if (!error.retryable && !renew) return undefined;
+    // A certificate may be renewed, which is worth waiting for once there are rows to save.
+    if (!error.retryable && !renew && !(opened && error.code === "certificate")) return undefined;
     if (now - this.#failingSince >= this.#retryForMs) {
       error.message += `; gave up after retrying for ${this.#retryForMs} ms`;
       return undefined;

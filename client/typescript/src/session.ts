@@ -88,7 +88,7 @@ export class Session {
         box.generation = 0n;
         continue;
       }
-      const delayMs = policy.delayMs(performance.now(), error, call.progressed);
+      const delayMs = policy.delayMs(performance.now(), error, call.progressed, box.window > 0);
       if (delayMs === undefined) return error;
       await this.#settings.onRetry?.(error, delayMs);
       const until = performance.now() + delayMs;
@@ -163,13 +163,15 @@ export class Session {
 
 async function credentials(token: Token | undefined): Promise<Record<string, string>> {
   if (token === undefined) return {};
-  let secret: string;
+  let secret: unknown;
   try {
     secret = typeof token === "string" ? token : await token();
   } catch (cause) {
     throw new SluiceError("token_unavailable", "the token callback threw", true, cause);
   }
   // The error for a bad header would quote it.
-  if (!/^[!-~]+$/.test(secret)) throw new SluiceError("unauthenticated", "a token must be printable ASCII, with no line break");
+  if (typeof secret !== "string" || !/^[!-~]+$/.test(secret)) {
+    throw new SluiceError("unauthenticated", "a token must be a string of printable ASCII, with no line break");
+  }
   return { authorization: `Bearer ${secret}` };
 }

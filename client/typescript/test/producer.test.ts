@@ -6,9 +6,10 @@ import { createServer } from "node:http2";
 import type { AddressInfo } from "node:net";
 import { PassThrough } from "node:stream";
 import { test, type TestContext } from "node:test";
+import { Code, ConnectError } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { Client, Decimal, type Producer, type ProducerOptions } from "@sluice/client";
-import { IngestService, type StreamRequest } from "@sluice/client/v1";
+import { ErrorDetailSchema, IngestService, type StreamRequest } from "@sluice/client/v1";
 
 interface Script {
   producer: Producer;
@@ -17,7 +18,12 @@ interface Script {
   answer: (...sequences: bigint[]) => void;
 }
 
-async function open(t: TestContext, options: ProducerOptions = {}): Promise<Script> {
+function badRows(): ConnectError {
+  const value = { code: "bad_rows", errors: [{ row: 2, column: "N", message: "is not a number" }] };
+  return new ConnectError("mend them", Code.InvalidArgument, undefined, [{ desc: ErrorDetailSchema, value }]);
+}
+
+async function open(t: TestContext, options: ProducerOptions = {}, token?: () => string): Promise<Script> {
   const batches: string[] = [];
   const answers = new PassThrough({ objectMode: true });
   const next = answers[Symbol.asyncIterator]();
@@ -26,13 +32,14 @@ async function open(t: TestContext, options: ProducerOptions = {}): Promise<Scri
     for await (const request of requests) {
       for (const batch of request.batches) {
         batches.push(new TextDecoder().decode(batch.data));
+        if (batches.at(-1) === "bad") throw badRows();
         yield { results: [{ sequence: (await next.next()).value as bigint }] };
       }
     }
   }
   const server = createServer(connectNodeAdapter({ routes: (router) => router.service(IngestService, { stream }) }));
   await once(server.listen(0, "127.0.0.1"), "listening");
-  const client = new Client(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
+  const client = new Client(`http://127.0.0.1:${(server.address() as AddressInfo).port}`, { token });
   t.after(() => {
     client.close();
     server.close();
@@ -86,4 +93,14 @@ await test("a failing callback fails the close", async (t) => {
   answer(1n);
   await producer.send({});
   await assert.rejects(producer.close(), { code: "callback_failed", cause });
+});
+
+await test("a token callback that returns nothing is blamed", async (t) => {
+  await assert.rejects(open(t, {}, () => undefined as unknown as string), /a token must be a string/);
+});
+
+await test("a refusal for rows shows the first", async (t) => {
+  const { producer } = await open(t);
+  await producer.sendBatch("bad");
+  await assert.rejects(producer.close(), { message: "mend them (bad_rows); row 2, column N: is not a number" });
 });

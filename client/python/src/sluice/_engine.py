@@ -189,7 +189,7 @@ class Engine:
                 if isinstance(error, LogChangedError) and may_start_over:
                     box.generation = 0
                     continue
-            delay = policy.delay(time.monotonic(), error, call.progressed)
+            delay = policy.delay(time.monotonic(), error, call.progressed, box.window > 0)
             if delay is None:
                 return error
             if options.on_retry:
@@ -228,8 +228,9 @@ class Engine:
         except Exception as cause:
             message = f"the token callback raised {type(cause).__name__}"
             raise SluiceError("token_unavailable", message, retryable=True) from cause
-        if not re.fullmatch(r"[!-~]+", token):
-            raise SluiceError("unauthenticated", "a token must be printable ASCII, with no line break")
+        if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
+            message = "a token must be a str of printable ASCII, with no line break"
+            raise SluiceError("unauthenticated", message)
         return (("authorization", f"Bearer {token}"),)
 
     def _open_request(self) -> pb.StreamRequest:

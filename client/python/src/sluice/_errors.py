@@ -1,5 +1,6 @@
 """The errors that a producer raises, and how a gRPC failure becomes one."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
@@ -38,7 +39,12 @@ class SluiceError(Exception):
         """The first rows at fault, if a batch was refused for its rows."""
 
     def __str__(self) -> str:
-        return f"{self.message} ({self.code})"
+        text = f"{self.message} ({self.code})"
+        if self.rows:
+            first = self.rows[0]
+            column = f", column {first.column}" if first.column else ""
+            text += f"; row {first.row}{column}: {first.message}"
+        return text
 
 
 class FencedError(SluiceError):
@@ -68,6 +74,11 @@ _FINAL = {
     grpc.StatusCode.UNIMPLEMENTED: "protocol",
 }
 
+# gRPC reports an alert that follows a TLS 1.3 handshake only as corrupt data.
+_ALERT = re.compile("failed to connect.*(TSI_DATA_CORRUPTED|_ALERT_[A-Z_]*(CERTIFICATE|UNKNOWN_CA))")
+_UNTRUSTED = "the gateway's certificate is not trusted; trust its authority, and use a host name it lists"
+_NOT_ADMITTED = "the gateway demands a client certificate; give a current one that its client_ca_file signed"
+
 
 def row_errors(errors: Iterable[pb.RowError]) -> tuple[RowError, ...]:
     return tuple(RowError(e.row, e.column, e.code, e.message) for e in errors)
@@ -78,6 +89,10 @@ def explain(failure: grpc.RpcError) -> SluiceError:
     status, message = failure.code(), failure.details() or ""
     detail = _detail(failure)
     if detail is None:
+        if "CERTIFICATE_VERIFY_FAILED" in message or "Hostname Verification" in message:
+            return SluiceError("certificate", f"{_UNTRUSTED}: {message}")
+        if _ALERT.search(message):
+            return SluiceError("certificate", f"{_NOT_ADMITTED}: {message}")
         code = _FINAL.get(status, "unreachable")
         return SluiceError(code, f"no answer from the gateway: {message}", status not in _FINAL)
     error = _BY_CODE.get(detail.code, SluiceError)(detail.code, message, detail.retryable)

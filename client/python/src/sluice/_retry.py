@@ -15,7 +15,7 @@ class RetryPolicy:
         self._backoff = MIN_BACKOFF
         self._token_refused = False
 
-    def delay(self, now: float, error: SluiceError, progressed: bool) -> float | None:
+    def delay(self, now: float, error: SluiceError, progressed: bool, opened: bool) -> float | None:
         """Returns how long to wait before the next call, or None if error is final."""
         if progressed or self._failing_since is None:
             self._failing_since, self._backoff, self._token_refused = now, MIN_BACKOFF, False
@@ -23,7 +23,8 @@ class RetryPolicy:
         refused = error.code == "unauthenticated"
         renew = refused and self._renews_token and not self._token_refused
         self._token_refused = refused
-        if not (error.retryable or renew):
+        # A certificate may be renewed, which is worth waiting for once there are rows to save.
+        if not (error.retryable or renew or (opened and error.code == "certificate")):
             return None
         if self._retry_for is not None and now - self._failing_since >= self._retry_for:
             error.message += f"; gave up after retrying for {self._retry_for:g} s"

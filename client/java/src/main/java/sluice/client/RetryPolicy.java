@@ -20,7 +20,7 @@ final class RetryPolicy {
   }
 
   /** Returns how long to wait before the next call, or throws error if it is final. */
-  Duration delay(long nowNanos, SluiceException error, boolean progressed) throws SluiceException {
+  Duration delay(long nowNanos, SluiceException error, boolean progressed, boolean opened) throws SluiceException {
     if (progressed || backoffMillis == 0) {
       failingSinceNanos = nowNanos;
       backoffMillis = MIN_BACKOFF_MILLIS;
@@ -30,7 +30,8 @@ final class RetryPolicy {
     boolean refused = error.code().equals("unauthenticated");
     boolean renew = refused && renewsToken && !tokenRefused;
     tokenRefused = refused;
-    if (!error.retryable() && !renew) {
+    // A certificate may be renewed, which is worth waiting for once there are rows to save.
+    if (!error.retryable() && !renew && !(opened && error.code().equals("certificate"))) {
       throw error;
     }
     if (retryFor != null && Duration.ofNanos(nowNanos - failingSinceNanos).compareTo(retryFor) >= 0) {

@@ -11,9 +11,15 @@ import com.fasterxml.jackson.databind.SerializationFeature;
 import com.fasterxml.jackson.databind.SerializerProvider;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.module.SimpleModule;
+import com.fasterxml.jackson.databind.ser.std.StdDelegatingSerializer;
+import com.fasterxml.jackson.databind.util.StdConverter;
 import com.fasterxml.jackson.datatype.jsr310.JavaTimeModule;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.sql.Timestamp;
+import java.time.OffsetDateTime;
+import java.time.ZoneOffset;
 import java.util.Arrays;
 import java.util.HexFormat;
 
@@ -24,7 +30,11 @@ final class Rows {
           .enable(StreamWriteFeature.WRITE_BIGDECIMAL_AS_PLAIN)
           .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS)
           .addModule(new JavaTimeModule())
-          .addModule(new SimpleModule().addSerializer(byte[].class, new Hex()))
+          .addModule(
+              new SimpleModule()
+                  .addSerializer(byte[].class, new Hex())
+                  .addSerializer(ByteBuffer.class, new StdDelegatingSerializer(new Remaining()))
+                  .addSerializer(Timestamp.class, new StdDelegatingSerializer(new ToTheNanosecond())))
           .build();
 
   private static final String ONE_OBJECT = "a row must be one valid JSON object; use sendBatch for several";
@@ -80,6 +90,24 @@ final class Rows {
       throw new IllegalArgumentException(ONE_OBJECT);
     }
     throw new IllegalArgumentException(ONE_OBJECT);
+  }
+
+  /** Jackson's own form is base64, which can pass for the hex of other bytes. */
+  private static final class Remaining extends StdConverter<ByteBuffer, byte[]> {
+    @Override
+    public byte[] convert(ByteBuffer buffer) {
+      byte[] bytes = new byte[buffer.remaining()];
+      buffer.duplicate().get(bytes);
+      return bytes;
+    }
+  }
+
+  /** Jackson's own form ends at the millisecond. */
+  private static final class ToTheNanosecond extends StdConverter<Timestamp, OffsetDateTime> {
+    @Override
+    public OffsetDateTime convert(Timestamp timestamp) {
+      return timestamp.toInstant().atOffset(ZoneOffset.UTC);
+    }
   }
 
   private static final class Hex extends JsonSerializer<byte[]> {

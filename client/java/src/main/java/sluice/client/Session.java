@@ -129,7 +129,7 @@ final class Session {
       if (over() || reason instanceof SluiceException.LogChanged && locked(this::startOver)) {
         continue;
       }
-      Duration delay = policy.delay(System.nanoTime(), reason, call.progressed);
+      Duration delay = policy.delay(System.nanoTime(), reason, call.progressed, locked(outbox::isOpen));
       options.onRetry.accept(reason, delay);
       locked(() -> pause(delay.toNanos()));
       channel.resetConnectBackoff(); // gRPC's own grows to two minutes.

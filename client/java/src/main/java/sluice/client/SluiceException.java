@@ -4,13 +4,18 @@ import com.google.protobuf.Any;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.grpc.Metadata;
 import io.grpc.protobuf.StatusProto;
+import java.security.cert.CertificateException;
 import java.time.Duration;
 import java.util.List;
+import java.util.regex.Pattern;
+import javax.net.ssl.SSLException;
 import sluice.v1.ErrorDetail;
 
 /** A refusal by the gateway, or a failure to get its answer. */
 public class SluiceException extends Exception {
   private static final long serialVersionUID = 1;
+  // As BoringSSL and the JDK word it.
+  private static final Pattern CERTIFICATE_ALERT = Pattern.compile("(?i)alert.*(certificate|unknown_ca)");
 
   /** Another process has opened this name. Opening it again would fence that process in turn. */
   public static final class Fenced extends SluiceException {
@@ -54,6 +59,16 @@ public class SluiceException extends Exception {
     this.code = code;
     this.reason = message;
     this.retryable = retryable;
+  }
+
+  @Override
+  public String getMessage() {
+    if (detail.getErrorsCount() == 0) {
+      return super.getMessage();
+    }
+    sluice.v1.RowError first = detail.getErrors(0);
+    String column = first.getColumn().isEmpty() ? "" : ", column " + first.getColumn();
+    return super.getMessage() + "; row " + first.getRow() + column + ": " + first.getMessage();
   }
 
   /** A stable name for the reason, such as "sequence_conflict". */
@@ -103,6 +118,10 @@ public class SluiceException extends Exception {
     String message = String.valueOf(status.getDescription());
     ErrorDetail detail = findDetail(status, trailers);
     if (detail == null) {
+      String fault = certificateFault(status.getCause());
+      if (fault != null) {
+        return new SluiceException("certificate", fault, false, status.getCause());
+      }
       String code =
           switch (status.getCode()) {
             case UNAUTHENTICATED -> "unauthenticated";
@@ -135,6 +154,20 @@ public class SluiceException extends Exception {
       case "closed" -> retryable ? new SluiceException(code, message, true, cause) : new Closed();
       default -> new SluiceException(code, message, retryable, cause);
     };
+  }
+
+  /** Returns null unless a connection failed over a certificate. */
+  private static String certificateFault(Throwable failure) {
+    for (Throwable cause = failure; cause != null; cause = cause.getCause()) {
+      String reason = String.valueOf(cause.getMessage());
+      if (cause instanceof CertificateException) {
+        return "the gateway's certificate is not trusted; trust its authority, and use a host name it lists: " + reason;
+      }
+      if (cause instanceof SSLException && CERTIFICATE_ALERT.matcher(reason).find()) {
+        return "the gateway demands a client certificate; give a current one that its client_ca_file signed: " + reason;
+      }
+    }
+    return null;
   }
 
   private static ErrorDetail findDetail(io.grpc.Status status, Metadata trailers) {
