@@ -255,3 +255,13 @@ func TestDroppedLetterTableIsMadeAgain(t *testing.T) {
 		w.equal("letters", len(w.letters()), 1)
 	})
 }
+
+func TestLettersShowAsPendingFromTheirAcknowledgement(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		w.send(plain(badRow))
+		channels := w.status("orders").Channels
+		if len(channels) != 1 || !channels[0].DeadLetters || channels[0].Pending != 1 {
+			w.Fatalf("the channels are %+v", channels)
+		}
+	})
+}

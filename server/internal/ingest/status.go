@@ -202,6 +202,13 @@ func (s *shard) report(status *StreamStatus) {
 			status.worsen(StateHalted, c.Cause, c.Remedy)
 		}
 	}
+	// Letters are pending from their acknowledgement, and get a lane only once copied.
+	if letters := s.state.Letters.rows(); s.letters.lane == nil && letters.Pending > 0 {
+		status.Channels = append(status.Channels, ChannelStatus{
+			Name: s.letterChannelName(), Shard: s.index, DeadLetters: true,
+			State: string(channels.Opening), Committed: letters.Committed, Pending: letters.Pending,
+		})
+	}
 }
 
 // status is called under shard.mu.
