@@ -46,6 +46,9 @@ func (s *Server) loadedOffsets(ctx context.Context, stream, topic string) (map[i
 	if err != nil {
 		return nil, err
 	}
+	if settings, _ := s.gateway.Settings(stream); settings.Unordered { // Table has found the stream.
+		return nil, fmt.Errorf("stream %s has order: none, so records below the table's last may be missing from it", stream)
+	}
 	rows, err := s.db.Query(ctx, fmt.Sprintf(lastLoadedSQL, table.SQL(), snowsql.QuoteString(topic)))
 	if err != nil {
 		return nil, err

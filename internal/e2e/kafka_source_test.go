@@ -53,7 +53,7 @@ func TestSourceResumesFromItsTokenWhateverTheGroupSays(t *testing.T) {
 	var wrong kadm.Offsets
 	wrong.AddOffset("orders", 0, 0, -1)
 	wrong.AddOffset("orders", 1, 20, -1)
-	succeed(t, r.admin.CommitAllOffsets(r.Context(), "sluice-source-main", wrong))
+	Eventually(t, "the group is empty, and takes offsets", func() bool { return r.admin.CommitAllOffsets(r.Context(), "sluice-source-main", wrong) == nil })
 	g.Start()
 	r.caughtUp(g, "orders", 40)
 	r.holdsOnce("orders", 40)
@@ -82,6 +82,16 @@ func (r *topicRig) keepsASecondDiskOut() {
 	r.reload(second, ordersTopic+", group: successor, "+takeOver, growing)
 	r.caughtUp(second, "orders", 40)
 	r.holdsOnce("orders", 120)
+}
+
+func TestAnUnorderedTableIsNoPlaceToStartFrom(t *testing.T) {
+	r, _ := newTopicRig(t, 1)
+	r.produce(idRecords(1, 5, 1)...)
+	var stopped kadm.Offsets
+	stopped.AddOffset("orders", 0, 2, -1)
+	succeed(t, r.admin.CommitAllOffsets(r.Context(), "former", stopped))
+	g := r.gateway(ordersTopic+", start: {group: former, table: true}", growing+", order: none")
+	contains(t, r.blocked(g, "order: none").Remedy, "remove start.table")
 }
 
 func TestTwoSourcesOfOneTopicEachFillTheirOwnTable(t *testing.T) {
@@ -139,8 +149,11 @@ func (r *topicRig) readsOnlyCommittedRecords() {
 	s := r.caughtUp(g, "orders", 3)
 	equal(r, "state, alarms and committed rows", fmt.Sprint(s.State, s.Alarms, s.Rows.Committed), "active[] 3")
 	equal(r, "offsets", r.Value("SELECT LISTAGG(record_metadata:offset::INT, ' ') WITHIN GROUP (ORDER BY id) FROM orders"), "0 4 8")
-	if output := g.Output(); strings.Contains(output, "WARN") || strings.Contains(output, "ERROR") {
-		r.Errorf("the log raises an alarm:\n%s", output)
+	for line := range strings.Lines(g.Output()) {
+		ofTheKill := strings.Contains(line, "a torn tail") || strings.Contains(line, "the copies of a checkpoint differ")
+		if !ofTheKill && (strings.Contains(line, "WARN") || strings.Contains(line, "ERROR")) {
+			r.Errorf("the log raises an alarm: %s", line)
+		}
 	}
 }
 

@@ -352,7 +352,7 @@ func (g *Gateway) Settings(stream string) (StreamSettings, error) {
 	if !ok {
 		return StreamSettings{}, errUnknownStream(name)
 	}
-	return StreamSettings{Headers: s.Headers, IdempotencyHeader: s.IdempotencyHeader}, nil
+	return StreamSettings{Headers: s.Headers, IdempotencyHeader: s.IdempotencyHeader, Unordered: s.Order != config.OrderProducer}, nil
 }
 
 // Table returns the table that a stream writes to.

@@ -68,6 +68,7 @@ type Result struct {
 type StreamSettings struct {
 	Headers           []string
 	IdempotencyHeader string
+	Unordered         bool // a producer's rows may reach the table in any order
 }
 
 // OpenRequest starts or resumes a producer's Session.
