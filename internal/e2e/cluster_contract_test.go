@@ -31,7 +31,7 @@ streams:
   sequences: {create: true, shards: 4, columns: {id: NUMBER}}
   sessions: {create: true, shards: 4, columns: {id: NUMBER}}
   letters: {create: true, shards: 3, columns: {id: NUMBER}}
-  grown: {create: true, shards: 3, on_new_field: add}
+  grown: {create: true, shards: 3, on_new_field: add, widen: true}
   held: {create: true, shards: 3, columns: {id: NUMBER}}
   bounded: {create: true, shards: 3, columns: {pad: VARCHAR}, max_disk: 1MiB}
   large: {create: true, columns: {pad: VARCHAR}}
@@ -170,9 +170,15 @@ func tablesGrowAndWiden(f *fleet) {
 	}
 	equal(f, "counts", f.next().Settle("grown"), Counts{Received: 9, Committed: 9})
 	equal(f, "values", f.Value("SELECT COUNT(F0) + COUNT(F1) + COUNT(F2) + COUNT(F3) + COUNT(F4) FROM GROWN"), "9")
-	for _, fee := range []string{"3", "3.75", `"free"`} {
+	for round, fee := range []string{"3", "3.75", `"free"`} {
+		for i := range 9 { // The column is widened under all three shards.
+			equal(f, "accepted", f.insist(f.next(), "grown", `{"fee":`+fee+`}`, numbered(fmt.Sprint("p", i), round+2)...).Accepted, 1)
+		}
 		equal(f, "accepted", f.next().Post("fees", `{"fee":`+fee+`}`).Accepted, 1)
 	}
+	equal(f, "counts", f.next().Settle("grown"), Counts{Received: 36, Committed: 36})
+	equal(f, "fees of three shards", fmt.Sprint(f.SQL("SELECT FEE, COUNT(*) AS N FROM GROWN WHERE FEE IS NOT NULL GROUP BY FEE ORDER BY FEE")),
+		"[map[FEE:3 N:9] map[FEE:3.75 N:9] map[FEE:free N:9]]")
 	f.next().Settle("fees")
 	equal(f, "fees", fmt.Sprint(f.SQL("SELECT FEE FROM FEES ORDER BY FEE")), "[map[FEE:3] map[FEE:3.75] map[FEE:free]]")
 }
@@ -264,14 +270,4 @@ func TestASingleNodeMovesIntoAClusterWithoutLossOrRepeats(t *testing.T) {
 	equal(f, "counts", f.nodes[1].Settle("moved"), Counts{Received: 14, Committed: 8, DeadLettered: 6})
 	equal(f, "rows", f.Value("SELECT COUNT(*) || ' ' || COUNT(DISTINCT ID) FROM MOVED"), "8 8")
 	equal(f, "letters", f.Value("SELECT COUNT(*) FROM SLUICE_DEAD_LETTERS"), "6")
-}
-
-func TestAClusterDoesNotWidenATableThatSeveralShardsFeed(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, startFakeKafka(t), `streams: {wide: {create: true, shards: 2, on_new_field: add, widen: true}}`)
-	g := f.add()
-	g.Post("wide", `{"fee":3}`)
-	a := g.Post("wide", `{"fee":3.75}`)
-	equal(t, "rejected", a.Rejected, 1)
-	contains(t, fmt.Sprint(a.Errors), "schema_refused", "one shard alone")
 }

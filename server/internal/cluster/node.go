@@ -179,6 +179,14 @@ func (p placement) Declare(ctx context.Context, d ingest.Declared, after int) er
 
 func (p placement) Confirm(ctx context.Context) error { return p.group.confirm(ctx) }
 
+func (p placement) Call(ctx context.Context, c ingest.WideningCall) (ingest.WideningAnswer, error) {
+	a, err := p.route(ctx, &request{Op: opWiden, Stream: c.To.Stream, Widening: &c}, true)
+	if err != nil {
+		return ingest.WideningAnswer{}, err
+	}
+	return a.Widening, nil
+}
+
 func (p placement) Own(ctx context.Context, r ingest.Route) (context.Context, context.CancelFunc) {
 	tenure, end := context.WithCancel(ctx)
 	p.awaitView(tenure, func(v *view) bool { return v.owns(r) })

@@ -124,6 +124,8 @@ func (n *Node) perform(ctx context.Context, r *request) (*answer, error) {
 		*a.Producer, err = g.Producer(ctx, r.Stream, r.Producer)
 	case opResetProducer:
 		err = g.ResetProducer(ctx, r.Stream, r.Producer)
+	case opWiden:
+		a.Widening, err = g.AnswerWidening(ctx, *r.Widening)
 	case opUsage:
 		a.Usage = g.Usage()
 	default:

@@ -36,6 +36,7 @@ const (
 	opSend
 	opHurry // has no answer
 	opClose
+	opWiden
 )
 
 // A request has the fields that its op needs.
@@ -56,6 +57,7 @@ type request struct {
 	Resolution ingest.Resolution
 	Filter     *ingest.LetterFilter
 	Release    bool
+	Widening   *ingest.WideningCall
 }
 
 type answer struct {
@@ -70,6 +72,7 @@ type answer struct {
 	Replayed *ingest.Replayed
 	Usage    map[string]int64
 	Opened   *Opened
+	Widening ingest.WideningAnswer
 
 	// Notice marks a session's news, which answers no request.
 	Notice    bool

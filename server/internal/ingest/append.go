@@ -50,7 +50,7 @@ func (g *Gateway) Append(ctx context.Context, b Batch) (Result, error) {
 
 func (g *Gateway) checkBatch(b *Batch) error {
 	if limit := g.config().Limits.BatchBytes; len(b.Data) > int(limit) {
-		return refuse(TooLarge, "batch_too_large", "the batch has %d bytes, and the limit is %s; split it", len(b.Data), limit)
+		return refuse(TooLarge, "batch_too_large", "the batch has %d bytes, and the limit is %s; split it, or raise limits.batch_bytes", len(b.Data), limit)
 	}
 	return b.check()
 }

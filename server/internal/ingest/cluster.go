@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/shardlog"
-	"github.com/sluice/sluice/internal/warehouse"
 )
 
 // maxRetakeDelay is short, since an owner that cannot open its log is waiting
@@ -33,6 +32,8 @@ type Cluster interface {
 	// Confirm checks that the cluster still counts this node in. Opening a log
 	// fences its owner, which a node that was thrown out must not do.
 	Confirm(context.Context) error
+	// Call has the owner of the call's shard answer it, through AnswerWidening.
+	Call(context.Context, WideningCall) (WideningAnswer, error)
 }
 
 // Declared is a stream as all nodes know it.
@@ -44,8 +45,9 @@ type Declared struct {
 
 // Route names one shard of a stream.
 type Route struct {
-	Stream        string
-	Shard, Shards int
+	Stream string `json:"stream"`
+	Shard  int    `json:"shard"`
+	Shards int    `json:"shards"`
 }
 
 // ErrElsewhere returns the refusal of a node that does not run a shard. The
@@ -198,16 +200,19 @@ func (sl *slot) take(tenure context.Context) *shard {
 		return nil
 	}
 	// What this node knows of the table may be older than what the last owner
-	// logged, or newer. The next look settles it.
+	// logged, or newer. The next look settles it, but none is taken while other
+	// shards here are held for a widening that this one may have seen the end of.
 	st.mu.Lock()
-	if columns := s.meta().Columns; columns != nil && (st.layout.Load() == nil || len(st.shards()) == 0) {
-		st.publishLocked(schema.Table{Name: st.binding.Table, Columns: columns}, false)
+	m, others := s.meta(), st.shards()
+	if m.Columns != nil && (st.layout.Load() == nil || len(others) == 0 || m.Widening == nil && begunWidening(others) != nil) {
+		st.publishLocked(schema.Table{Name: st.binding.Table, Columns: m.Columns}, false)
 	}
 	st.described = time.Time{}
 	sl.shard.Store(s)
 	st.mu.Unlock()
 	sl.away.Store(false)
 	st.nudged.raise()
+	s.summoned.raise()
 	return s
 }
 
@@ -221,27 +226,6 @@ func (s *shard) confirmed(ctx context.Context, err error) error {
 		return errLogFailed(s.stream.name)
 	}
 	return err
-}
-
-// confine refuses a widening that other nodes would have to take part in.
-// Otherwise it returns a context under which no statement is sent once the
-// shard has passed on, since its next owner takes the widening up.
-func (w *widening) confine(ctx context.Context) (context.Context, error) {
-	if w.gateway.cluster == nil {
-		return ctx, nil
-	}
-	if len(w.streams) > 1 || len(w.streams[0].slots) > 1 {
-		return nil, errors.New("a cluster widens a column only if one shard alone feeds the table")
-	}
-	if len(w.shards) == 0 {
-		return nil, ErrElsewhere(w.streams[0].routeTo(0))
-	}
-	return warehouse.WithGuard(ctx, func(ctx context.Context) error {
-		if w.shards[0].log.Fence(ctx) != nil {
-			return context.Canceled
-		}
-		return nil
-	}), nil
 }
 
 // haltOf returns the fault, if it is one that needs an operator.

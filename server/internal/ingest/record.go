@@ -253,4 +253,13 @@ type meta struct {
 	Paused  Hold            `json:"paused"`
 	// Widening holds intake until these columns have their new types.
 	Widening []schema.Column `json:"widening,omitempty"`
+	// In a cluster, Round names that widening by the offset at which its leader
+	// logged it. Leader is set if that is another shard. Swapped is the last round
+	// that this shard led as far as the swap.
+	Round   offset `json:"round,omitempty"`
+	Leader  Route  `json:"leader,omitzero"`
+	Swapped offset `json:"swapped,omitempty"`
 }
+
+func (m meta) following() bool { return m.Widening != nil && m.Leader != Route{} }
+func (m meta) leading() bool   { return m.Widening != nil && m.Leader == Route{} }

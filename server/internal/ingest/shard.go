@@ -31,6 +31,7 @@ type shard struct {
 
 	appended signal // wakes announce
 	moved    signal // wakes keep
+	summoned signal // wakes outlastRounds
 	// lastID is the last batch id or generation handed out.
 	lastID atomic.Uint64
 	// replaying is held while letters are replayed or purged, and resolving
@@ -130,7 +131,8 @@ func openShard(ctx context.Context, st *stream, index int) (*shard, error) {
 	}
 	s := &shard{
 		stream: st, index: index, log: log, last: log.Durable(),
-		appended: newSignal(), moved: newSignal(), replaying: newTurn(), resolving: newTurn(), saving: newTurn(),
+		appended: newSignal(), moved: newSignal(), summoned: newSignal(),
+		replaying: newTurn(), resolving: newTurn(), saving: newTurn(),
 		sessions: map[string]*Session{}, changed: make(chan struct{}), swept: time.Now(),
 		assigner: channels.NewAssigner(max(1, min(g.config().Delivery.MaxChannels, maxPipeChannels/len(st.slots)))),
 	}
@@ -142,6 +144,9 @@ func openShard(ctx context.Context, st *stream, index int) (*shard, error) {
 	}
 	s.spawn(s.announce)
 	s.spawn(k.run)
+	if g.cluster != nil {
+		s.spawn(s.outlastRounds)
+	}
 	s.appended.raise()
 	s.moved.raise()
 	return s, nil
@@ -197,7 +202,7 @@ func (s *shard) bind() error {
 		return refusal(m.LetterTable, want.LetterTable)
 	}
 	if m.Table != want.Table {
-		m.Columns, m.Widening = nil, nil
+		m.Columns, m.Widening, m.Leader = nil, nil, Route{}
 	}
 	if m.Pipe != want.Pipe {
 		m.Epoch++

@@ -253,7 +253,7 @@ func (st *stream) chores(ctx context.Context, refresh time.Duration) error {
 	var pending, lettersFailing bool
 	for _, s := range st.shards() {
 		s.mu.Lock()
-		widening := s.state.Meta.Widening != nil
+		widening := s.state.Meta.leading()
 		pending = pending || !s.state.delivered()
 		lettersFailing = lettersFailing || s.letters.lane != nil && s.letters.lane.channel.Status().Cause != ""
 		s.mu.Unlock()

@@ -19,7 +19,10 @@ const (
 	widenDrainTimeout = 2 * time.Minute
 )
 
-var errUndrained = fmt.Errorf("wait for pending rows: %w", context.DeadlineExceeded)
+var (
+	errUndrained     = fmt.Errorf("wait for pending rows: %w", context.DeadlineExceeded)
+	errUndeliverable = fmt.Errorf("delivery to the table is paused or failing: %w", errSlow)
+)
 
 // Widening a column copies its values, so no row may land between the copy and
 // the swap. The steps, each safe to repeat after a crash:
@@ -31,6 +34,13 @@ var errUndrained = fmt.Errorf("wait for pending rows: %w", context.DeadlineExcee
 
 // widenFor asks for the widening that a batch needs, and waits for it.
 func (st *stream) widenFor(ctx context.Context, l *layout, columns []schema.Column) error {
+	if st.gateway.cluster != nil {
+		return st.askLeader(ctx, l, columns)
+	}
+	return st.widenHere(ctx, l, columns)
+}
+
+func (st *stream) widenHere(ctx context.Context, l *layout, columns []schema.Column) error {
 	st.mu.Lock()
 	err := st.widenFailed.current()
 	st.mu.Unlock()
@@ -124,11 +134,11 @@ func (st *stream) widen(ctx context.Context, l *layout, columns []schema.Column)
 	}
 	defer g.setWidened(ctx, schema.Name{}) //nolint:errcheck // It fails only once the gateway is closed.
 
+	if g.cluster != nil {
+		return st.lead(ctx, l, columns)
+	}
 	w, err := g.newWidening(st.binding.Table)
 	if err != nil {
-		return err
-	}
-	if ctx, err = w.confine(ctx); err != nil {
 		return err
 	}
 	if w.columns == nil {
@@ -141,7 +151,7 @@ func (st *stream) widen(ctx context.Context, l *layout, columns []schema.Column)
 			return err
 		}
 		if w.failing() {
-			return fmt.Errorf("delivery to the table is paused or failing: %w", errSlow)
+			return errUndeliverable
 		}
 		w.columns = columns
 	}
@@ -197,6 +207,11 @@ func (w *widening) run(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
+	return w.swap(ctx)
+}
+
+// swap changes the columns of a table that gets no rows, and frees the shards.
+func (w *widening) swap(ctx context.Context) error {
 	var refusal error
 	for _, c := range w.columns {
 		err := w.gateway.warehouse.Widen(ctx, w.table, c)

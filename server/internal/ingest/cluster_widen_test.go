@@ -1,0 +1,203 @@
+package ingest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/emulator/streaming"
+	"github.com/sluice/sluice/internal/schema"
+)
+
+// Among these producers is one for each shard of sharedTable's stream orders.
+var everyShard = []string{"a", "b", "c", "d", "e", "f"}
+
+// sendEverywhere sends one value through every shard of sharedTable, and returns it as often.
+func (f *fleet) sendEverywhere(sequence int, value string) (values []string) {
+	f.Helper()
+	for _, stream := range []string{"orders", "other"} {
+		for _, producer := range everyShard {
+			f.equal("accepted", f.send(numbered(producer, sequence, `{"v":`+value+`}`).to(stream)).Accepted, uint32(1))
+			values = append(values, value)
+		}
+	}
+	f.equal("shards that have had rows", f.shards(func(s *state) bool { return s.Totals.Received > 0 }), len(f.routes()))
+	return values
+}
+
+func (f *fleet) wantValues(values ...[]string) {
+	f.Helper()
+	f.settle()
+	f.equal("values", slices.Sorted(slices.Values(f.values("orders", "V"))), slices.Sorted(slices.Values(slices.Concat(values...))))
+}
+
+func isHeld(s *state) bool { return s.Meta.Widening != nil }
+
+// A shard's channels reopen, and so see the new column, only if its log knows the new type.
+func TestClusterFreesNoShardThatHasTheOldType(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		f.sendEverywhere(1, "1")
+		f.settle()
+		f.send(numbered("p", 1, `{"v":2.5}`))
+		f.equal("all are freed", within(time.Second, func() bool { return f.shards(isHeld) == 0 }), true)
+		f.equal("shards that know the new type", f.shards(func(s *state) bool {
+			v, _ := schema.Table{Columns: s.Meta.Columns}.Column("V")
+			return v.Type.Scale > 0
+		}), len(f.routes()))
+	})
+}
+
+func TestClusterHoldsEveryShardMidSwapWhileOneCannotBeReached(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before, routes := f.sendEverywhere(1, "1"), f.routes()
+		last := moment{statement: "widen-rename-new"}
+		f.sql.on(last, func() error { return errUnreachable })
+		sent := make(chan error)
+		go func() {
+			_, err := f.insist(numbered("p", 1, `{"v":2.5}`))
+			sent <- err
+		}()
+		f.equal("the swap has begun", within(time.Minute, func() bool { return f.sql.times("widen-rename-old") == 1 }), true)
+		f.deafen(routes[1])
+		f.move(routes[0])
+		f.equal("a shard was freed", within(3*time.Minute, func() bool { return f.shards(func(s *state) bool { return !isHeld(s) }) > 0 }), false)
+		f.deafen(Route{})
+		f.sql.on(last, nil)
+		f.ok(<-sent)
+		f.wantValues(before, []string{"2.5"}, f.sendEverywhere(2, "2"))
+	})
+}
+
+func TestClusterDoesNotUndoAWideningForALateCall(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		values := slices.Concat(f.sendEverywhere(1, "1"), f.sendEverywhere(2, "2.5"))
+		calls := f.pastCalls()
+		f.send(numbered("p", 1, `{"v":"many"}`))
+		for _, late := range calls {
+			_, err := member{f, 0}.Call(f.Context(), late)
+			f.ok(err)
+		}
+		f.wantValues(values, []string{"many"})
+		f.equal("widenings", f.sql.times("widen-rename-new"), 2)
+	})
+}
+
+func TestClusterFinishesAWideningWhoeverDiesAtEachStep(t *testing.T) {
+	for _, at := range around(widenSteps...) {
+		for victim := range fleetSize {
+			t.Run(fmt.Sprint("node ", victim, " ", at), func(t *testing.T) {
+				inFleet(t, 1, sharedTable, func(f *fleet) {
+					whole := f.sendEverywhere(1, "1")
+					doomed, replaced := f.node(victim), make(chan struct{})
+					f.sql.once(at, func() error {
+						doomed.die()
+						return nil
+					})
+					go func() {
+						defer close(replaced)
+						<-doomed.dead
+						f.replace(victim)
+					}()
+					f.send(numbered("p", 1, `{"v":2.5}`).to("other"))
+					<-replaced
+					f.wantValues(whole, []string{"2.5"}, f.sendEverywhere(2, "3.75"))
+					f.equal("widenings", f.sql.times("widen-rename-new"), 1)
+				})
+			})
+		}
+	}
+}
+
+func TestClusterGivesAWideningUpWithoutSnowflake(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		stop := f.snow.Inject(streaming.Rule{Fault: streaming.StallCommits, Times: streaming.Always})
+		before := f.sendEverywhere(1, "1")
+		time.AfterFunc(10*time.Second, func() { f.away.Store(true) })
+		f.equal("the code", f.send(numbered("p", 1, `{"v":2.5}`)).Errors[0].Code, codeSchemaPending)
+		during := f.sendEverywhere(2, "2")
+		f.equal("steps taken", f.sql.times("widen-add"), 0)
+		stop()
+		f.snow.Flush()
+		f.away.Store(false)
+		f.wantValues(before, during, []string{"2.5"})
+	})
+}
+
+func TestClusterPassesOnSnowflakesRefusalToWiden(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before := f.sendEverywhere(1, "1")
+		f.sql.on(moment{statement: "widen-copy"}, func() error { return errNoPrivilege })
+		refusal := f.send(numbered("p", 1, `{"v":2.5}`).to("other")).Errors[0]
+		f.equal("the code", refusal.Code, codeSchemaRefused)
+		f.contains("the message", refusal.Message, errNoPrivilege.Message)
+		f.wantValues(before, f.sendEverywhere(2, "2"))
+	})
+}
+
+// Every column goes from whole numbers to fractions to text, while shards move,
+// nodes die, and calls come again long after their time.
+func TestClusterSimulationOfWidening(t *testing.T) {
+	const batches, columns = 24, 4
+	for seed := range setting(t, "SLUICE_FLEET_SEEDS", 20) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			inFleet(t, seed, sharedTable, func(f *fleet) {
+				random := rand.New(rand.NewPCG(seed, 0))
+				var producers, strays sync.WaitGroup
+				var want []string
+				for p, producer := range everyShard {
+					var rows []Batch
+					for i := range batches {
+						id, name := p*batches+i, fmt.Sprint("V", random.IntN(columns))
+						value := fmt.Sprintf([]string{"%d", "%d.5", `"n%d"`}[random.IntN(1+3*i/batches)], id)
+						rows = append(rows, numbered(producer, i+1, fmt.Sprintf(`{"id":%d,%q:%s}`, id, name, value)).to([]string{"orders", "other"}[random.IntN(2)]))
+						want = append(want, fmt.Sprint(id, " ", name, " ", strings.Trim(value, `"`)))
+					}
+					producers.Go(func() {
+						for _, b := range rows {
+							if _, err := f.insist(b); err != nil {
+								t.Error(err)
+							}
+							time.Sleep(jitter(producer, 2*time.Second))
+						}
+					})
+				}
+				for range 40 {
+					time.Sleep(time.Duration(random.Int64N(int64(2 * time.Second))))
+					switch routes := f.routes(); random.IntN(4) {
+					case 0:
+						f.replace(random.IntN(fleetSize))
+					case 1:
+						f.move(routes[random.IntN(len(routes))])
+					default:
+						if calls := f.pastCalls(); len(calls) > 0 {
+							late := calls[random.IntN(len(calls))]
+							strays.Go(func() { _, _ = member{f, 0}.Call(f.Context(), late) })
+						}
+					}
+				}
+				producers.Wait()
+				strays.Wait()
+				f.settle()
+
+				var got []string
+				for _, row := range f.tables.Rows(tableName("orders")) {
+					line := text(row, "ID")
+					for c := range columns {
+						if name := fmt.Sprint("V", c); text(row, name) != "" {
+							line += " " + name + " " + text(row, name)
+						}
+					}
+					got = append(got, line)
+				}
+				slices.Sort(got)
+				slices.Sort(want)
+				f.equal("the table", got, want)
+				f.equal("some column was widened", f.sql.times("widen-rename-new") > 0, true)
+			})
+		})
+	}
+}
