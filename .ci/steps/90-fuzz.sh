@@ -1,6 +1,7 @@
 # Every fuzz target gets a short run of mutations from its seed inputs. The tests
 # are not built for coverage, which would compile every dependency again.
 after build
+export GODEBUG=fuzzseed=1 # The same mutations each time; searching is for longer runs.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 for folder in $(git grep -l '^func Fuzz' -- '*_test.go' | xargs -n 1 dirname | sort -u); do

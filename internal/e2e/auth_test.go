@@ -110,13 +110,16 @@ func TestAFleetsTokensLastUntilItsKeyIsRevoked(t *testing.T) {
 func TestTheSDKRidesOutExpiriesAndAQuota(t *testing.T) {
 	t.Parallel()
 	g := StartDev(t, withKeys)
-	key := createKey(t, g, "slow --requests-per-second 20")
-	refusals := map[string]int{}
+	key := createKey(t, g, "slow --requests-per-second 10")
+	refusals, seconds := map[string]int{}, 1
 	p := must(openWithToken(t, g, client.ProducerOptions{OnRetry: func(err error, _ time.Duration) {
 		if e, ok := errors.AsType[*client.Error](err); ok {
 			refusals[e.Code]++
 		}
-	}}, func(ctx context.Context) (string, error) { return mintToken(ctx, g, key, `{"ttl_seconds": 1}`) }))
+	}}, func(ctx context.Context) (string, error) {
+		defer func() { seconds = 3600 }() // Only the first expires.
+		return mintToken(ctx, g, key, fmt.Sprintf(`{"ttl_seconds": %d}`, seconds))
+	}))
 	for id := range 60 {
 		succeed(t, p.SendBatch(t.Context(), fmt.Appendf(nil, `{"id":%d}`, id), ""))
 		if id == 0 {

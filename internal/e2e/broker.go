@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,7 +35,7 @@ func StartKafkaCluster(t testing.TB, size int) []*Broker {
 	if !RealKafka() {
 		t.Skip("set SLUICE_KAFKA=1 to run against Apache Kafka")
 	}
-	script, ports := filepath.Join(Root(t), "deploy", "local-kafka"), freePorts(t, 2*size)
+	script, ports := filepath.Join(Root(t), "deploy", "local-kafka"), reservePorts(t, 2*size)
 	brokers := make([]*Broker, size)
 	for i := range brokers {
 		p := &Process{t: t, Dir: t.TempDir()}
@@ -55,18 +53,6 @@ func StartKafkaCluster(t testing.TB, size int) []*Broker {
 		b.process.await(brokerStarted, 0)
 	}
 	return brokers
-}
-
-func freePorts(t testing.TB, count int) (ports []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer listener.Close()
-		ports = append(ports, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports
 }
 
 func (b *Broker) launch() {

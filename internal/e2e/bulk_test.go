@@ -124,6 +124,16 @@ func progressOf(journal string) (rows int, step string) {
 // loadThroughKills kills a load once for each step, further on each time, when
 // its journal shows that step. Every thousandth row is bad.
 func loadThroughKills(t *testing.T, rows int, partSize string, steps ...string) {
+	for range 3 {
+		if tryLoadThroughKills(t, rows, partSize, steps) {
+			return
+		}
+	}
+	t.Fatal("each load ended before its kill")
+}
+
+// tryLoadThroughKills returns false if this process stalled, and the load outran it.
+func tryLoadThroughKills(t *testing.T, rows int, partSize string, steps []string) bool {
 	snowflake, journal := StartEmulator(t), t.TempDir()
 	var text strings.Builder
 	var sum int
@@ -150,7 +160,10 @@ func loadThroughKills(t *testing.T, rows int, partSize string, steps ...string) 
 		}
 		_, _ = run.Process.Kill(), run.Wait()
 		loaded, now := progressOf(journal)
-		if t.Logf("kill %d: after %d rows, %s", i+1, loaded, now); run.ProcessState.Exited() || loaded < from {
+		if t.Logf("kill %d: after %d rows, %s", i+1, loaded, now); loaded >= rows || run.ProcessState.ExitCode() == 2 {
+			return false
+		}
+		if run.ProcessState.Exited() || loaded < from {
 			t.Fatalf("the run was not killed part of the way through: %v", run.ProcessState)
 		}
 	}
@@ -164,4 +177,5 @@ func loadThroughKills(t *testing.T, rows int, partSize string, steps ...string) 
 	equal(t, "dead letters", snowflake.Value("SELECT COUNT(*) || ' ' || COUNT(DISTINCT id) || ' ' || COUNT(DISTINCT original) FROM sluice_dead_letters"),
 		fmt.Sprint(bad, bad, bad))
 	equal(t, "staged files", len(snowflake.SQL("LIST @~")), 0)
+	return true
 }

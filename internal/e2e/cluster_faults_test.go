@@ -65,7 +65,7 @@ func aFrozenOwnerAcknowledgesNothing(f *fleet) {
 
 func aDeletedTopicHaltsItsStream(f *fleet) {
 	g, topic := f.add(), f.name+".ledger.0"
-	f.insist(g, "ledger?wait=committed", `{"id":1}`)
+	f.insist(g, "ledger?wait=committed", `{"id":1}`, numbered("p", 1)...)
 	_, err := f.kafkaAdmin().DeleteTopic(f.Context(), topic)
 	f.must(err)
 	halted := func() bool { return g.Status("ledger").State == "halted" }
@@ -74,19 +74,19 @@ func aDeletedTopicHaltsItsStream(f *fleet) {
 	Eventually(f, "the stream is still halted after a restart", halted)
 	contains(f, g.Status("ledger").Cause, topic+" was deleted")
 	contains(f, f.refused(g, http.StatusServiceUnavailable, "halted", "ledger", `{"id":2}`).Message, topic)
-	g.Get("/readyz", nil)
+	Eventually(f, "the node is ready", func() bool { return must(g.Do(f.Context(), http.MethodGet, "/readyz", "", nil)) == http.StatusOK })
 	f.insist(g, "other", `{"id":1}`)
 
 	id := g.Await(`add ([0-9A-F]{16}) to buffer.kafka.abandon_logs`)[1]
 	g.Stop()
 	g = StartGateway(f, f.Account, strings.Replace(f.settings(), "name:", "abandon_logs: ["+id+"], name:", 1))
-	f.insist(g, "ledger?wait=committed", `{"id":2}`)
+	f.insist(g, "ledger?wait=committed", `{"id":2}`, numbered("p", 2)...)
 	equal(f, "rows", f.Value("SELECT SUM(ID) FROM LEDGER"), "3")
 }
 
 func retentionIsRefusedByName(f *fleet) {
 	g, admin := f.add(), f.kafkaAdmin()
-	f.insist(g, "ledger", `{"id":1}`)
+	f.insist(g, "ledger", `{"id":1}`, numbered("p", 1)...)
 	retain := func(ms string) {
 		_, err := admin.AlterTopicConfigs(f.Context(), []kadm.AlterConfig{{Name: "retention.ms", Value: &ms}}, f.name+".ledger.0")
 		f.must(err)
@@ -97,7 +97,7 @@ func retentionIsRefusedByName(f *fleet) {
 	equal(f, "the exit code of another node", start.Code, 1)
 	contains(f, start.Stderr, "retention.ms=86400000", "--add-config retention.ms=-1")
 	retain("-1")
-	f.insist(g, "ledger", `{"id":2}`)
+	f.insist(g, "ledger", `{"id":2}`, numbered("p", 2)...)
 	equal(f, "counts", g.Settle("ledger"), Counts{Received: 2, Committed: 2})
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -45,7 +46,21 @@ func startFleet(t *testing.T, brokers []string, config string) *fleet {
 	for f.add(); brokers != nil && len(f.nodes) < 3; {
 		f.add()
 	}
+	f.awaitOwners()
 	return f
+}
+
+// awaitOwners waits until the nodes have taken their shards, which they do after they listen.
+func (f *fleet) awaitOwners() {
+	for _, g := range f.nodes {
+		Eventually(f, "every shard is running", func() bool {
+			var list struct{ Streams []Status }
+			status, err := g.Do(f.Context(), http.MethodGet, "/v1/streams", "", &list)
+			// A test that sets auth retries its own first requests.
+			return err == nil && (status == http.StatusUnauthorized ||
+				status == http.StatusOK && !slices.ContainsFunc(list.Streams, func(s Status) bool { return s.State == "failed" }))
+		})
+	}
 }
 
 func newFleet(t *testing.T, brokers []string, config string) *fleet {

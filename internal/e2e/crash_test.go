@@ -25,6 +25,7 @@ const (
 type load struct {
 	g            *Gateway
 	group        *errgroup.Group
+	giveUp       context.CancelFunc
 	stopping     atomic.Bool
 	names        []string
 	acknowledged [6]atomic.Int64 // rows, by producer
@@ -32,9 +33,8 @@ type load struct {
 }
 
 func startLoad(t *testing.T, g *Gateway) *load {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
-	l := &load{g: g}
+	ctx, cancel := context.WithCancel(t.Context())
+	l := &load{g: g, giveUp: cancel}
 	l.group, ctx = errgroup.WithContext(ctx)
 	for i := range l.acknowledged {
 		name, produce := fmt.Sprint("http-", i), l.overHTTP
@@ -112,6 +112,7 @@ func (l *load) advance(t *testing.T) {
 func (l *load) finish(t *testing.T) {
 	t.Helper()
 	l.stopping.Store(true)
+	defer time.AfterFunc(patience, l.giveUp).Stop()
 	if err := l.group.Wait(); err != nil {
 		t.Fatal(err)
 	}

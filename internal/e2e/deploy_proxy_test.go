@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -33,9 +32,7 @@ func trusting(c certificate) *http.Client {
 // startNginx runs the shipped configuration, with only its addresses and
 // certificate changed, and returns its URL.
 func startNginx(t *testing.T, upstream string, cert certificate) string {
-	free := must(net.Listen("tcp", "127.0.0.1:0"))
-	address := free.Addr().String()
-	succeed(t, free.Close())
+	address := "127.0.0.1:" + reservePorts(t, 1)[0]
 	shipped := readText(deployFile(t, "nginx/sluice.conf"))
 	if strings.Count(shipped, "listen ") != 1 || !strings.Contains(shipped, "listen 443 ") {
 		t.Fatal("the configuration listens where this test would not keep it to loopback")

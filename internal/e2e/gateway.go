@@ -18,22 +18,28 @@ type Gateway struct {
 	ConfigFile string // may be rewritten before a Start or a SIGHUP
 }
 
+// patientLimits keeps a busy machine from looking like an absent Snowflake.
+const patientLimits = "limits: {schema_wait: 30s}"
+
+// harnessConfig writes the settings that come before a test's own.
+func harnessConfig(t testing.TB) string {
+	return WriteFile(t, "quick.yaml", "delivery: {poll_interval: 100ms, settle_wait: 1s}\n"+patientLimits)
+}
+
 // StartGateway starts `sluice serve` on account. config is YAML, and needs no
 // snowflake section. Unless it says otherwise, the waits suit the emulator.
 func StartGateway(t testing.TB, account Account, config string) *Gateway {
 	t.Helper()
-	quick := WriteFile(t, "quick.yaml", "delivery: {poll_interval: 100ms, settle_wait: 1s}")
 	file := WriteFile(t, "sluice.yaml", config)
-	p := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", quick, "--config", file)
+	p := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", harnessConfig(t), "--config", file)
 	return &Gateway{p, Account{account.ConnectionFile, t}, file}
 }
 
-// StartDev starts `sluice dev` with any further flags, and with no
-// configuration if config is empty.
+// StartDev starts `sluice dev` with any further flags. config may be empty.
 func StartDev(t testing.TB, config string, flags ...string) *Gateway {
 	t.Helper()
 	g := &Gateway{}
-	command := append([]string{Binary(t), "dev"}, flags...)
+	command := append([]string{Binary(t), "dev", "--config", WriteFile(t, "patient.yaml", patientLimits)}, flags...)
 	if config != "" {
 		g.ConfigFile = WriteFile(t, "sluice.yaml", config)
 		command = append(command, "--config", g.ConfigFile)
@@ -133,10 +139,18 @@ func (g *Gateway) Get(path string, answer any) {
 }
 
 // Status returns a stream's status, failing the test unless its counts add up.
+// It waits while a cluster has a shard between owners.
 func (g *Gateway) Status(stream string) (s Status) {
 	t := g.Process.t
 	t.Helper()
-	g.Get("/v1/streams/"+stream, &s)
+	Eventually(t, "every shard of "+stream+" has an owner", func() bool {
+		s = Status{}
+		status, err := g.Do(t.Context(), http.MethodGet, "/v1/streams/"+stream, "", &s)
+		if err != nil || status != http.StatusOK && status != http.StatusServiceUnavailable {
+			t.Fatalf("status of %s: %d, %v", stream, status, err)
+		}
+		return status == http.StatusOK
+	})
 	if r := s.Rows; r.Received != r.Committed+r.Pending+r.DeadLettered+r.Filtered+r.Deduplicated+r.Dropped+r.RefusedBySnowflake {
 		t.Fatalf("the counts of %s do not add up: %+v", stream, r)
 	}

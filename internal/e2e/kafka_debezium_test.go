@@ -60,7 +60,7 @@ func startPostgres(t *testing.T) (port string, sql func(string) string) {
 		mustRun(t, dir, "chown", "postgres", dir)
 		user = []string{"setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups", "--pdeathsig=keep"}
 	}
-	port = freePorts(t, 1)[0]
+	port = reservePorts(t, 1)[0]
 	mustRun(t, dir, append(user, filepath.Join(bin, "initdb"), "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "data")...)
 	background(t, dir, append(user, filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-F", "-c", "wal_level=logical")...).
 		Await("ready to accept connections")

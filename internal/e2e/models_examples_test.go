@@ -62,8 +62,7 @@ func startExample(t *testing.T, name string) project {
 	t.Helper()
 	account := StartEmulator(t).Account
 	file := filepath.Join(Root(t), "examples", name, "sluice.yaml")
-	quick := WriteFile(t, "quick.yaml", "delivery: {poll_interval: 100ms, settle_wait: 1s}")
-	process := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", quick, "--config", file)
+	process := StartProcess(t, "", t.TempDir(), Binary(t), "serve", "--config", account.ConnectionFile, "--config", harnessConfig(t), "--config", file)
 	return project{Gateway: &Gateway{process, account, file}, t: t}
 }
 

@@ -35,7 +35,7 @@ func StartProcess(t testing.TB, workDir, dataDir string, command ...string) *Pro
 	if workDir == "" {
 		workDir = t.TempDir()
 	}
-	p := &Process{Addr: "127.0.0.1:0", Dir: dataDir, t: t, workDir: workDir, command: command}
+	p := &Process{Addr: "127.0.0.1:" + reservePorts(t, 1)[0], Dir: dataDir, t: t, workDir: workDir, command: command}
 	t.Cleanup(func() {
 		p.Kill()
 		if output := p.Output(); strings.Contains(output, "WARNING: DATA RACE") || strings.Contains(output, "\ngoroutine ") {

@@ -72,7 +72,7 @@ func TestAKilledSendResumes(t *testing.T) {
 	t.Parallel()
 	// With delivery paused, the disk budget holds the first run part of the way through.
 	g := StartDev(t, "buffer: {max_disk: 1MiB}\nstreams: {t: {create: true}}")
-	const rows = 100_000
+	const rows = 150_000 // More than a sender keeps in flight.
 	path := WriteFile(t, "big.ndjson.gz", gzipMember(numberedRows(1, rows)))
 	operate(t, g, "stream pause t --delivery", 0)
 	first := exec.CommandContext(t.Context(), Binary(t), "send", "t", path, "--url", g.URL)
@@ -88,7 +88,7 @@ func TestAKilledSendResumes(t *testing.T) {
 	g.Restart()
 	operate(t, g, "stream resume t", 0)
 	operate(t, g, "send t --wait "+path, 0, "went on after")
-	equal(t, "table", idsOf(g, "t"), "100000 rows, 100000 ids")
+	equal(t, "table", idsOf(g, "t"), "150000 rows, 150000 ids")
 }
 
 func TestSendTakesAFolderOfMixedFormats(t *testing.T) {

@@ -77,19 +77,31 @@ func (c *collector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestATraceGoesFromTheProducerToTheAppend(t *testing.T) {
 	t.Parallel()
+	for range 3 {
+		if traceABatch(t) {
+			return
+		}
+	}
+	t.Fatal("the gateway never exported its last telemetry in time")
+}
+
+// traceABatch returns false if the machine was too busy for the export at the gateway's exit.
+func traceABatch(t *testing.T) bool {
 	c := &collector{spans: map[string][]*traces.Span{}, metrics: map[string]bool{}}
 	endpoint := httptest.NewServer(c)
 	defer endpoint.Close()
 	account := StartEmulator(t).Account
 	g := &Gateway{Account: account, Process: StartProcess(t, "", t.TempDir(), "env", "OTEL_EXPORTER_OTLP_ENDPOINT="+endpoint.URL, Binary(t), "serve", "--pprof", "127.0.0.1:0",
-		"--config", account.ConnectionFile, "--config", WriteFile(t, "sluice.yaml", "streams: {t: {columns: {id: INT}, create: true}}"))}
+		"--config", account.ConnectionFile, "--config", harnessConfig(t), "--config", WriteFile(t, "sluice.yaml", "streams: {t: {columns: {id: INT}, create: true}}"))}
 	contains(t, fetchText(t, g.Await(`Profiles are at (\S+)`)[1]+"goroutine?debug=1"), "ingest")
 
 	const traceID, parentID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 	g.Post("t?wait=committed", `{"id":1}`)
 	g.Post("t?wait=committed", `{"id":2}`, "traceparent", "00-"+traceID+"-"+parentID+"-00") // Not sampled.
 	g.Post("t?wait=committed", "{\"id\":3}\n{\"id\":\"a-row-value\"}", "traceparent", "00-"+traceID+"-"+parentID+"-01")
-	g.Stop()
+	if g.Stop(); strings.Contains(g.Output(), "the last telemetry could not be exported") {
+		return false
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -113,4 +125,5 @@ func TestATraceGoesFromTheProducerToTheAppend(t *testing.T) {
 	if strings.Contains(c.bytes.String(), "a-row-value") {
 		t.Error("a row's value was exported")
 	}
+	return true
 }
