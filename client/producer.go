@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -106,7 +104,8 @@ func (p *Producer) Status() Status {
 
 // Send adds one row, which must encode to a JSON object by the rules of
 // encoding/json. A []byte or json.RawMessage is taken to be JSON already. A
-// []byte within a row becomes base64, so its stream needs binary_input: base64.
+// []byte field of the row goes as hex, which a BINARY column takes by default;
+// one nested deeper goes as base64.
 //
 // It returns once the row is buffered, and blocks while the buffer is full. If
 // it returns an error, the row was not taken.
@@ -144,39 +143,6 @@ func (p *Producer) SendAt(ctx context.Context, row any, offsetToken string) erro
 		p.linger.Reset(p.options.Linger)
 	}
 	return nil
-}
-
-// encodeRow returns one line. It checks raw JSON because a broken row could run
-// into its neighbours, and its errors never quote the row.
-func encodeRow(row any) ([]byte, error) {
-	var line []byte
-	switch row := row.(type) {
-	case []byte:
-		line = bytes.TrimSpace(row)
-	case json.RawMessage:
-		line = bytes.TrimSpace(row)
-	default:
-		line, err := json.Marshal(row)
-		if e, ok := errors.AsType[*json.UnsupportedValueError](err); ok && e.Value.CanFloat() {
-			return nil, fmt.Errorf(`sluice: encode the row: %w; send it as the string "NaN", "Infinity" or "-Infinity"`, err)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("sluice: encode the row: %w", err)
-		}
-		if line[0] != '{' {
-			return nil, fmt.Errorf("sluice: a row must encode to a JSON object, which this %T does not", row)
-		}
-		return line, nil
-	}
-	if !json.Valid(line) || line[0] != '{' {
-		return nil, errors.New("sluice: a row given as bytes must be one valid JSON object; use SendBatch for several")
-	}
-	if bytes.IndexByte(line, '\n') < 0 && bytes.IndexByte(line, '\r') < 0 {
-		return line, nil
-	}
-	var compact bytes.Buffer
-	err := json.Compact(&compact, line)
-	return compact.Bytes(), err
 }
 
 // SendBatch adds a copy of data as one batch in the producer's Format, after the
