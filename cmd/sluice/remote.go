@@ -83,8 +83,16 @@ func (r *remote) client() (*client.Client, error) {
 // unreachable adds the likeliest remedy to a failure to reach the gateway.
 func (r *remote) unreachable(err error) error {
 	remedy := fmt.Sprintf("Is a gateway running at %s? Start one with `sluice dev`, or name yours with --url.", r.url)
-	if strings.HasPrefix(r.url, "https://") && r.certFile == "" {
+	// Through gRPC only the text of a handshake's failure is left.
+	switch text := err.Error(); {
+	case strings.Contains(text, "x509:"):
+		remedy = "Give the certificate of the gateway's authority with --ca-file, and use a host name that the gateway's own lists."
+	case strings.Contains(text, "certificate"):
+		remedy = "Give a client certificate that the gateway's authority signed, with --cert-file and --key-file."
+	case strings.HasPrefix(r.url, "https://") && r.certFile == "":
 		remedy += " If it asks for a client certificate, give --cert-file and --key-file."
+	case strings.HasPrefix(r.url, "http://") && !strings.Contains(text, "connection refused"):
+		remedy += " If it serves TLS, begin the URL with https://."
 	}
 	return withRemedy(err, remedy)
 }

@@ -67,6 +67,14 @@ func TestCertificatesAreRenewedWhileTheGatewayRuns(t *testing.T) {
 	equal(t, "with a key too", send(createKey(t, g, "k --stream t")).Code, 0)
 	equal(t, "rows", g.Value("SELECT COUNT(*) FROM t"), "1")
 
+	for remedy, flags := range map[string][]string{
+		"with --ca-file":               {"--url", g.URL},
+		"--cert-file":                  {"--url", g.URL, "--ca-file", first.cert},
+		"begin the URL with https://.": {"--url", "http://" + g.Addr},
+	} {
+		contains(t, Run(t, append([]string{"status"}, flags...)...).Stderr, remedy)
+	}
+
 	replace(live.cert, second.cert)
 	g.Await("the old ones stay in force")
 	equal(t, "halfway through a renewal", g.reaches(first, device), true)
