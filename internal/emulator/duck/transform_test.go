@@ -49,10 +49,10 @@ var grammar = map[string]string{
 		REGEXP_LIKE(<S>, 'a+', 'i') ; CONTAINS(<S>, <S>) ; STARTSWITH(<S>, <S>) ; ENDSWITH(<S>, <S>) ; TO_BOOLEAN(<I>) ; ARRAY_CONTAINS(<V>, <A>) ;
 		IS_NULL_VALUE(<V>) ; IS_OBJECT(<V>) ; IS_ARRAY(<V>) ; IS_VARCHAR(<V>) ; IS_BOOLEAN(<V>)`,
 	"U": `year ; quarter ; month ; week ; day ; hour ; minute ; second`,
-	"D": `$1:at::DATE ; '2024-01-31'::DATE ; CURRENT_DATE ; TO_DATE(<T>) ; DATE(<T>) ; (<D> + <I>) ; DATEADD(month, <I>, <D>) ; DATE_TRUNC(week, <D>) ; LAST_DAY(<D>, 'week') ; LAST_DAY(<D>, 'quarter') ; LAST_DAY(<T>) ;
+	"D": `$1:at::DATE ; '2024-01-31'::DATE ; CURRENT_DATE ; TO_DATE(<T>) ; DATE(<T>) ; (<D> + <I>) ; DATEADD(month, <I>, <D>) ; DATE_TRUNC(week, <D>) ; TRUNC(<D>, 'month') ; LAST_DAY(<D>, 'week') ; LAST_DAY(<D>, 'quarter') ; LAST_DAY(<T>) ;
 		DATE_FROM_PARTS(2024, <I>, <I>)`,
 	"T": `$1:at::TIMESTAMP_TZ ; $1:at::TIMESTAMP_NTZ ; CURRENT_TIMESTAMP ; GETDATE() ; SYSDATE() ; DATEADD(<U>, <I>, <T>) ; TIMEADD(ms, <I>, <T>) ;
-		TIMESTAMPADD(hour, <I>, <D>) ; DATE_TRUNC(<U>, <T>) ; (<T> - INTERVAL '1 day, 90 minutes') ; CONVERT_TIMEZONE('Asia/Kolkata', <T>) ;
+		TIMESTAMPADD(hour, <I>, <D>) ; DATE_TRUNC(<U>, <T>) ; TRUNC(<T>, 'hour') ; (<T> - INTERVAL '1 day, 90 minutes') ; CONVERT_TIMEZONE('Asia/Kolkata', <T>) ;
 		TO_TIMESTAMP(<D>) ; TO_TIMESTAMP(253402300799 - ABS(<I>) * 1000000 - 20000000000) ; TO_TIMESTAMP_NTZ(<T>) ; TO_TIMESTAMP_LTZ(<T>) ; TO_TIMESTAMP_TZ(<T>)`,
 	"V": `$1:o.b ; $1:arr[2] ; $1:ok ; TO_VARIANT(<S>) ; TO_VARIANT(<I>) ; TO_VARIANT(<A>) ; TO_VARIANT(<O>) ; GET(<A>, 0) ; GET_PATH(<O>, 'b[0]') ;
 		STRIP_NULL_VALUE(<V>) ; PARSE_JSON(TO_JSON(<V>))`,

@@ -65,6 +65,9 @@ func (s *scope) scalar(c *snowsql.Call) (expr, bool) {
 			args = append(args, s.expr(arg))
 		}
 	}
+	if name == "TRUNC" && len(args) == 2 && args[0].typ.Kind.IsTemporal() {
+		return s.call("DATE_TRUNC", args[1], args[0]), true
+	}
 	if try && args[0].typ.Kind != val.Text && args[0].typ.Kind != val.Null {
 		failAt(c, sqlerr.ArgumentTypes, "Function %s cannot be used with an argument of type %s", c.Name, args[0].typ)
 	}
