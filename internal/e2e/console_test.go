@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -119,6 +120,14 @@ func (p page) press(label string) {
 	p.do(chromedp.KeyEvent(kb.Enter))
 }
 
+// inView waits until the first element that matches is wholly within the window.
+func (p page) inView(selector string) {
+	p.t.Helper()
+	Eventually(p.t, selector+" to be in view", func() bool {
+		return p.eval(fmt.Sprintf(`(r => r?.height > 0 && r.top > -1 && r.bottom < innerHeight + 1 && r.right < innerWidth + 1)(document.querySelector(%q)?.getBoundingClientRect())`, selector)) == true
+	})
+}
+
 // snap saves a picture in the folder SLUICE_SCREENSHOTS, if that is set.
 func (p page) snap(name string) {
 	p.t.Helper()
@@ -190,6 +199,75 @@ func TestConsoleShowsAnAdminWhatIsStuckAndWhy(t *testing.T) {
 	p.snap("stuck")
 }
 
+func TestConsoleKeepsTroubleInViewAmongManyStreams(t *testing.T) {
+	chromium := needChromium(t)
+	long := strings.Repeat("long_", 24)
+	config := "streams:\n  zfull: {create: true, max_disk: 1MiB}\n  zdrop: {create: true, on_bad_row: drop, columns: {id: INT}}\n  " + long + ": {create: true}\n"
+	for i := range 30 {
+		config += fmt.Sprintf("  s%02d: {create: true}\n", i)
+	}
+	g := StartDev(t, config)
+	g.Post("zdrop?wait=committed", `{"id":"x"}`)
+	g.Post("zfull?wait=committed", `{"s":"x"}`)
+	operate(t, g, "stream pause zfull --delivery", 0)
+	Eventually(t, "the stream to fill", func() bool {
+		noise := make([]byte, 1<<19)
+		_, _ = rand.Read(noise) // It never fails.
+		if _, err := g.TryPost(t.Context(), "zfull", fmt.Sprintf(`{"s":"%x"}`, noise)); err != nil {
+			t.Fatal(err)
+		}
+		return g.Status("zfull").State == "full"
+	})
+
+	p := openPage(t, chromium, g, "")
+	p.shows("1 row dropped", "In zdrop,", "zfull is full", "zfull also has its delivery paused", "sluice stream resume zfull")
+	p.inView("main .notice")
+	p.inView("th:last-child")
+	Eventually(t, "the streams in trouble to come first", func() bool {
+		return p.eval(`[...document.querySelectorAll("td a")].slice(0, 2).map(a => a.innerText).join()`) == "zfull,zdrop"
+	})
+	p.snap("many")
+
+	p.do(chromedp.EmulateViewport(360, 740))
+	p.eval(`scrollTo(0, document.body.scrollHeight), location.hash = "#/streams/` + long + `"`)
+	p.shows("No rows yet")
+	p.inView("header")
+	equal(t, "the page's width on a phone", p.eval("document.documentElement.scrollWidth"), any(360.0))
+
+	g.Kill()
+	p.shows("out of date")
+	p.eval(`scrollTo(0, document.body.scrollHeight), true`)
+	p.inView("#offline")
+	p.press("Models")
+	Eventually(t, "the models' page", func() bool { return p.eval(`document.querySelector("h1")?.innerText === "Models"`) == true })
+	equal(t, "claims about models that were never read", p.eval(`document.body.innerText.includes("No models")`), any(false))
+}
+
+func TestConsoleShowsItsAnswersAmongManyReasons(t *testing.T) {
+	chromium := needChromium(t)
+	g := StartDev(t, `streams: {t: {create: true, columns: {id: INT}}}`)
+	rows := `{"id":0,"f0":1}` + "\n"
+	for i := range 40 {
+		rows += fmt.Sprintf("{\"id\":1,\"f%d\":1}\n", i)
+	}
+	g.Post("t?wait=committed", rows)
+	g.Settle("t")
+	p := openPage(t, chromium, g, "")
+	p.shows("41 refused rows")
+	p.press("t")
+	p.shows("41 rows refused and kept")
+	p.press("List by reason")
+	p.shows("the 20 commonest reasons")
+	p.press("Show: unknown_field F0")
+	p.shows(`{"id":0,"f0":1}`)
+	p.inView("#letters pre")
+
+	g.SQL(`ALTER TABLE t ADD COLUMN f0 INT`)
+	p.press("Replay: unknown_field F0")
+	p.shows("2 letters replayed")
+	equal(t, "what has the focus, in place of another reason's button", p.eval("document.activeElement.id"), any("outcome"))
+}
+
 func TestConsoleDrawsTheDemoAndItsModels(t *testing.T) {
 	chromium := needChromium(t)
 	g := StartDev(t, "", "--demo")
@@ -197,6 +275,9 @@ func TestConsoleDrawsTheDemoAndItsModels(t *testing.T) {
 	p.shows("payments")
 	p.press("payments")
 	p.shows("rows/s", "AMOUNT")
+	var trickle string
+	p.do(chromedp.Evaluate(`import("./parts.js").then(m => m.rate(0.31))`, &trickle, func(e *runtime.EvaluateParams) *runtime.EvaluateParams { return e.WithAwaitPromise(true) }))
+	equal(t, "a rate of less than a row a second", trickle, "0.3")
 	Eventually(t, "a chart of the rate", func() bool { return p.eval(`document.querySelectorAll(".chart .trace").length`) == 3.0 })
 	if os.Getenv("SLUICE_SCREENSHOTS") != "" {
 		p.do(chromedp.Sleep(30 * time.Second)) // To fill the charts.

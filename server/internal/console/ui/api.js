@@ -5,7 +5,8 @@
  * @typedef {{name: string, type: string, nullable: boolean, default: string, inferred: boolean}} Column
  * @typedef {{name: string, shard: number, dead_letters: boolean, state: string, cause: string, remedy: string, committed: number, pending: number, doubtful: number}} Channel
  * @typedef {{name: string, state: string, cause: string, remedy: string, table: string, shards: number, schema: Column[], channels: Channel[],
- *   rows: Rows, alarms: string[], buffer_bytes: number, oldest_pending_seconds: number, producers: number}} Stream
+ *   rows: Rows, alarms: string[], buffer_bytes: number, oldest_pending_seconds: number, producers: number,
+ *   intake_paused: boolean, delivery_paused: boolean}} Stream
  * @typedef {{last_sequence: number, offset_token: string, committed_sequence: number, committed_offset_token: string, log_id: string}} Producer
  * @typedef {{code: string, column: string, message: string, count: number}} LetterGroup
  * @typedef {{code: string, column: string}} LetterFilter

@@ -78,7 +78,8 @@ document.addEventListener("submit", (event) => {
 
 window.addEventListener("hashchange", () => {
   void navigate();
-  find("main").focus();
+  find("main").focus({ preventScroll: true });
+  window.scrollTo(0, 0);
 });
 
 setTheme(localStorage.getItem("sluice-theme") ?? "auto");

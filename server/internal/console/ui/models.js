@@ -65,10 +65,12 @@ function graph(models, streams) {
 /** @type {(models: Models | undefined, streams: Stream[]) => Element[]} */
 export function modelsPage(models, streams) {
   const heading = el("h1", {}, "Models");
-  if (!models?.tables.length) {
+  if (!models) return [heading];
+  if (!models.tables.length) {
     return [heading, card("No models yet",
       el("p", {}, "Put CREATE DYNAMIC TABLE statements in a folder, name it in the configuration, and apply them:"),
-      el("pre", {}, "echo 'models: models' >> sluice.yaml\nsluice models apply"))];
+      el("pre", {}, "echo 'models: models' >> sluice.yaml\nsluice models apply"),
+      el("p", {}, "They appear here once the gateway has had a SIGHUP or a restart."))];
   }
   const rows = models.tables.map((m) => [
     el("code", { title: m.name }, shortName(m.name)), el("div.row", {}, badge(m.health), m.suspended && badge("suspended")), m.target_lag,

@@ -8,6 +8,9 @@ import { el } from "./dom.js";
 /** @type {(n: number) => string} */
 export const count = (n) => Math.round(n).toLocaleString("en-US");
 
+/** @type {(n: number) => string} A trickle is not rounded to nothing. */
+export const rate = (n) => (n > 0 && n < 1 ? n.toPrecision(1) : count(n));
+
 /** @type {(n: number, noun: string) => string} */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -61,4 +64,4 @@ export const curlLine = (stream) =>
   el("pre", {}, `curl '${urlOf(`streams/${stream}/rows`)}?wait=committed' --data-binary '{"id": 1, "message": "hello"}'`);
 
 /** @type {(name: string) => Element} */
-export const streamLink = (name) => el("a", { href: `#/streams/${encodeURIComponent(name)}` }, name);
+export const streamLink = (name) => el("a.name", { href: `#/streams/${encodeURIComponent(name)}` }, name);

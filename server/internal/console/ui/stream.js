@@ -4,11 +4,12 @@ import * as api from "./api.js";
 import { el } from "./dom.js";
 import { chart } from "./history.js";
 import { troubles } from "./overview.js";
-import { badge, bytes, card, count, curlLine, figures, notice, plural, seconds, table } from "./parts.js";
+import { badge, bytes, card, count, curlLine, figures, notice, plural, rate, seconds, table } from "./parts.js";
 
 /** @typedef {import("./api.js").Stream} Stream */
 /** @typedef {import("./dom.js").Child} Child */
 
+const reasonsShown = 20;
 const lettersShown = 5;
 const originalShown = 2000;
 
@@ -60,7 +61,10 @@ export class StreamPage {
       this.#outcome = `That failed: ${messageOf(error)}`;
     }
     this.#busy = false;
+    // The answer may be out of sight, and after a replay the button may stand for another reason.
+    const waiting = document.activeElement?.matches("button[data-code]");
     this.redraw();
+    if (waiting) document.getElementById(this.#letters.length ? "letters" : "outcome")?.focus();
   }
 
   /** @type {(streams: Stream[]) => Element[]} */
@@ -73,7 +77,7 @@ export class StreamPage {
       // One place for what comes and goes, so that the rest keeps its focus.
       el("div.stack", {}, ...troubles(s), !s.rows.received && card("No rows yet", curlLine(s.name))),
       el("div.columns", {},
-        chart(s.name, "rate", "Rate", (n) => `${count(n)} rows/s`),
+        chart(s.name, "rate", "Rate", (n) => `${rate(n)} rows/s`),
         chart(s.name, "pending", "Backlog", (n) => plural(n, "row")),
         chart(s.name, "age", "Age of the oldest uncommitted row", seconds)),
       countsCard(s.rows),
@@ -93,16 +97,18 @@ export class StreamPage {
 
   /** @type {(s: Stream) => Element} */
   #lettersCard(s) {
-    const rows = (this.#groups ?? []).map((g) => [
-      count(g.count), el("code", {}, g.code), g.column || "–", el("span.prose", {}, g.message),
+    const groups = this.#groups ?? [];
+    const rows = groups.slice(0, reasonsShown).map((g) => [
+      count(g.count), el("code", {}, g.code), el("span.name", {}, g.column || "–"), el("span.prose", {}, g.message),
       el("div.row", {}, this.#button("Show", "show", g), this.#button("Replay", "replay", g)),
     ]);
     const summary = s.rows.dead_lettered ? `${plural(s.rows.dead_lettered, "row")} refused and kept.` : "No row is waiting to be replayed.";
     return card("Dead letters",
       el("div.row", {}, el("p", {}, summary), this.#button(this.#groups ? "Refresh" : "List by reason", "groups"),
-        el("p.quiet", { role: "status" }, this.#outcome)),
+        el("p.quiet", { id: "outcome", role: "status", tabindex: -1 }, this.#outcome)),
       rows.length > 0 && table("Dead letters by reason", ["#Letters", "Code", "Column", "For example", "Actions"], rows),
-      ...this.#letters.map(letterView));
+      groups.length > reasonsShown && el("p.quiet", {}, `These are the ${reasonsShown} commonest reasons. \`sluice dlq list ${s.name}\` has more.`),
+      el("div.stack", { id: "letters", tabindex: -1 }, ...this.#letters.map(letterView)));
   }
 
   /** @type {(s: Stream) => Element} */
@@ -146,7 +152,7 @@ function countsCard(r) {
 /** @type {(channels: api.Channel[]) => Element} */
 function channelsCard(channels) {
   const rows = channels.map((c) => [
-    el("code", {}, c.name), badge(c.state), count(c.committed), count(c.pending), count(c.doubtful),
+    el("code.name", {}, c.name), badge(c.state), count(c.committed), count(c.pending), count(c.doubtful),
     c.cause ? el("span.prose", {}, c.cause, c.remedy && el("p", {}, el("b", {}, "Remedy: "), c.remedy)) : "–",
   ]);
   return card("Channels", rows.length
@@ -157,7 +163,7 @@ function channelsCard(channels) {
 /** @type {(columns: api.Column[]) => Element} */
 function schemaCard(columns) {
   const rows = columns.map((c) => [
-    el("code", {}, c.name), c.type,
+    el("code.name", {}, c.name), c.type,
     [!c.nullable && "not null", c.default && `default ${c.default}`, c.inferred && "inferred"].filter(Boolean).join(", "),
   ]);
   return card("Schema", rows.length ? table("Schema", ["Column", "Type", "Notes"], rows) : el("p.quiet", {}, "The table is not known yet."));
