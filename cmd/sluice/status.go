@@ -7,10 +7,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 func init() { register(newStatusCommand) }
@@ -46,6 +50,33 @@ type partitionStatus struct {
 
 func (s *streamStatus) needsPerson() bool {
 	return slices.Contains([]string{"blocked", "halted", "failed"}, s.State)
+}
+
+// urgency is higher the sooner a person should look.
+func (s *streamStatus) urgency() int {
+	switch {
+	case s.needsPerson():
+		return 4
+	case s.State != "active" || len(s.Alarms) > 0 || s.OldestPendingSeconds > time.Minute.Seconds():
+		return 3
+	case s.Rows.RefusedBySnowflake+s.Rows.Dropped > 0:
+		return 2
+	case s.Rows.DeadLettered > 0:
+		return 1
+	}
+	return 0
+}
+
+// pausedSides is empty if nothing is paused.
+func (s *streamStatus) pausedSides() string {
+	var sides []string
+	if s.IntakePaused {
+		sides = append(sides, "intake")
+	}
+	if s.DeliveryPaused {
+		sides = append(sides, "delivery")
+	}
+	return strings.Join(sides, " and ")
 }
 
 // streams returns the status of one stream, or of all if names is empty.
@@ -102,6 +133,8 @@ type statusView struct {
 	// While watching: the rows received by each stream at the last look.
 	received map[string]uint64
 	looked   time.Time
+	// The size of the terminal that is redrawn, or 0.
+	width, height int
 }
 
 // watch outlasts a gateway that is restarting.
@@ -116,6 +149,7 @@ func (v *statusView) watch(ctx context.Context, w io.Writer, gateway *remote, na
 		var screen bytes.Buffer
 		if redraw {
 			screen.WriteString(clearScreen)
+			v.width, v.height, _ = term.GetSize(int(w.(*os.File).Fd())) // Without a size, everything is printed.
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -154,13 +188,53 @@ func (v *statusView) print(w io.Writer, streams []streamStatus) {
 	if v.received != nil {
 		table[0] = append(table[0], "ROWS/S")
 	}
+	bounded := v.width > 0 && v.height > 0
+	if bounded {
+		slices.SortStableFunc(streams, func(a, b streamStatus) int { return b.urgency() - a.urgency() })
+	}
+	var counts, details strings.Builder
 	for _, s := range streams {
 		table = append(table, v.row(s))
+		v.printDetails(&details, s)
 	}
-	printColumns(w, table)
-	for _, s := range streams {
-		v.printDetails(w, s)
+	printColumns(&counts, table)
+	if bounded {
+		fmt.Fprint(w, v.fit(counts.String(), details.String()))
+	} else {
+		fmt.Fprint(w, counts.String(), details.String())
 	}
+}
+
+// fit keeps a screen from scrolling, which would hide the worst streams. If the
+// two parts do not both fit, each is sure of half.
+func (v *statusView) fit(counts, details string) string {
+	room := v.height - 1 // The cursor takes a line.
+	counts = v.clip(counts, max(room/2, room-v.lines(details)))
+	return counts + v.clip(details, room-v.lines(counts))
+}
+
+// lines counts the lines of the terminal that a text takes, once wrapped.
+func (v *statusView) lines(text string) (n int) {
+	for line := range strings.Lines(text) {
+		n += 1 + max(0, utf8.RuneCountInString(strings.TrimSuffix(line, "\n"))-1)/v.width
+	}
+	return n
+}
+
+func (v *statusView) clip(text string, room int) string {
+	const more = "... and more: run it without --watch\n"
+	if v.lines(text) <= room {
+		return text
+	}
+	room -= v.lines(more)
+	end := 0
+	for line := range strings.Lines(text) {
+		if room -= v.lines(line); room < 0 {
+			break
+		}
+		end += len(line)
+	}
+	return text[:end] + more
 }
 
 func (v *statusView) row(s streamStatus) []any {
@@ -168,7 +242,13 @@ func (v *statusView) row(s streamStatus) []any {
 	if s.OldestPendingSeconds > 0 {
 		oldest = time.Duration(s.OldestPendingSeconds * float64(time.Second)).Round(100 * time.Millisecond).String()
 	}
-	row := []any{s.Name, s.State, r.Received, r.Committed, r.Pending, r.DeadLettered, r.Filtered, r.Deduplicated, r.Dropped,
+	// On a terminal, one long name would wrap every line.
+	const kept = 16
+	name := s.Name
+	if v.width > 0 && len(name) > 2*kept+len("...") {
+		name = name[:kept] + "..." + name[len(name)-kept:]
+	}
+	row := []any{name, s.State, r.Received, r.Committed, r.Pending, r.DeadLettered, r.Filtered, r.Deduplicated, r.Dropped,
 		r.RefusedBySnowflake, oldest, fmt.Sprintf("%.1f MiB", float64(s.BufferBytes)/(1<<20))}
 	if v.received == nil {
 		return row
@@ -205,8 +285,16 @@ func (v *statusView) printDetails(w io.Writer, s streamStatus) {
 			explained = explained || c.Cause == s.Cause
 		}
 	}
+	heading, paused := s.Name+" is "+s.State, s.pausedSides()
+	if s.State == "paused" {
+		heading += ": " + paused
+	}
 	if !explained {
-		printTrouble(w, s.Name+" is "+s.State, s.Cause, s.Remedy)
+		printTrouble(w, heading, s.Cause, s.Remedy)
+	}
+	// A worse state hides a pause, which may well be its cause.
+	if paused != "" && s.State != "paused" {
+		fmt.Fprintf(w, "\n%[1]s also has its %[2]s paused\n  Remedy: run `sluice stream resume %[1]s`\n", s.Name, paused)
 	}
 	for _, alarm := range s.Alarms {
 		fmt.Fprintf(w, "\n%s: alarm: %s\n", s.Name, printable(alarm))
