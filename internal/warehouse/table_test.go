@@ -3,6 +3,7 @@
 package warehouse
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -143,5 +144,27 @@ func TestWideningResumesAfterAFailureAtAnyStatement(t *testing.T) {
 		equal(t, db.Widen(t.Context(), table, to), nil)
 		equal(t, must(db.describe(t.Context(), table)).Columns[1:], []schema.Column{to})
 		equal(t, texts(t, db, "SELECT v FROM "+table.SQL()+" ORDER BY id"), []string{"3.00", ""})
+	}
+}
+
+func TestWideningGoesOnWhenAnEarlierAttemptsStepLandsLate(t *testing.T) {
+	db, name := openLocal(t)
+	to := schema.Column{Name: "V", Type: typeOf("NUMBER(22,2)"), Inferred: true}
+	for n := range 6 { // Before each statement of a widening.
+		table := name(fmt.Sprint("T", n))
+		must(db.Exec(t.Context(), "CREATE TABLE "+table.SQL()+" (id INT, v NUMBER(20,0))"))
+		must(db.Exec(t.Context(), "INSERT INTO "+table.SQL()+" VALUES (1, 3)"))
+		overtaken := WithGuard(t.Context(), func(ctx context.Context) error {
+			if n--; n == -1 {
+				for _, statement := range must(widenStep(must(db.describe(ctx, table)), to)) {
+					must(db.Exec(ctx, statement))
+				}
+			}
+			return nil
+		})
+		equal(t, db.Widen(overtaken, table, to), nil)
+		equal(t, n < 0, true)
+		equal(t, must(db.describe(t.Context(), table)).Columns[1:], []schema.Column{to})
+		equal(t, texts(t, db, "SELECT v FROM "+table.SQL()), []string{"3.00"})
 	}
 }

@@ -3,8 +3,10 @@ package warehouse
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/snowsql"
@@ -23,11 +25,18 @@ const maxWidenSteps = 10
 // it has returned nil. The column moves to the end of the table, and the copy
 // needs a warehouse.
 func (db *DB) Widen(ctx context.Context, table schema.Name, to schema.Column) error {
+	var refusal error
+	var before []schema.Column
 	for range maxWidenSteps {
 		t, err := db.describe(ctx, table)
 		if err != nil {
 			return err
 		}
+		// A statement of an earlier attempt may have landed late, and done the step.
+		if refusal != nil && slices.Equal(t.Columns, before) {
+			return refusal
+		}
+		before = t.Columns
 		statements, err := widenStep(t, to)
 		if err != nil || len(statements) == 0 {
 			return err
@@ -36,8 +45,12 @@ func (db *DB) Widen(ctx context.Context, table schema.Name, to schema.Column) er
 			if err := askGuard(ctx); err != nil {
 				return err
 			}
-			if err := db.change(ctx, "widen column "+to.Name+" of", table, statement); err != nil {
-				return err
+			refusal = db.change(ctx, "widen column "+to.Name+" of", table, statement)
+			if errors.Is(refusal, ErrUnavailable) {
+				return refusal
+			}
+			if refusal != nil {
+				break
 			}
 		}
 	}
