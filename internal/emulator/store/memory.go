@@ -122,7 +122,16 @@ func (m *Memory) DropColumn(name Name, column string) error {
 	if err != nil {
 		return err
 	}
-	t.columns = slices.DeleteFunc(t.columns, func(c Column) bool { return c.Name == column })
+	dropped := func(c Column) bool { return c.Name == column }
+	t.columns = slices.DeleteFunc(t.columns, dropped)
+	// One added again under the name is another column, which no open channel knows.
+	for _, p := range m.pipes {
+		if p.table == name {
+			for channel, pinned := range p.pinned {
+				p.pinned[channel] = slices.DeleteFunc(pinned, dropped)
+			}
+		}
+	}
 	return nil
 }
 

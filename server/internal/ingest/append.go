@@ -411,7 +411,9 @@ func (s *shard) finish(ctx context.Context, t *task) (*frame, error) {
 		}
 		f, changes, err := st.gateway.runTask(ctx, t)
 		if changes != nil {
-			if err := t.frozenBy(ctx, st.grow(ctx, t.layout, changes)); err != nil {
+			if err := t.frozenBy(ctx, st.grow(ctx, t.layout, changes)); s.ctx.Err() != nil {
+				return nil, s.unavailable()
+			} else if err != nil {
 				return nil, err
 			}
 			continue

@@ -228,6 +228,13 @@ func (s *shard) confirmed(ctx context.Context, err error) error {
 	return err
 }
 
+// replaced reports whether this node may have lost its shards without knowing,
+// and so would not have heard of a widening.
+func (st *stream) replaced(ctx context.Context) bool {
+	up := st.shards()
+	return st.gateway.cluster != nil && len(up) > 0 && up[0].log.Fence(ctx) != nil
+}
+
 // haltOf returns the fault, if it is one that needs an operator.
 func haltOf(err error) *shardlog.HaltError {
 	halt, _ := errors.AsType[*shardlog.HaltError](err)

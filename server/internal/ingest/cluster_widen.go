@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/warehouse"
 )
@@ -27,6 +28,9 @@ import (
 // maxHoldCalls bounds the followers that a leader calls at once.
 const maxHoldCalls = 32
 
+// errShardAway is the cluster's own trouble, which makes no dead letters.
+var errShardAway = passingFailure("a shard that feeds the table cannot take part just now")
+
 type wideningStep uint8
 
 // These numbers are part of the protocol between nodes.
@@ -40,6 +44,7 @@ const (
 type WideningCall struct {
 	Step           wideningStep
 	To, Leader     Route
+	Table          schema.Name // Nodes may for a while disagree on a stream's table.
 	Round          offset
 	Columns, Known []schema.Column
 }
@@ -68,6 +73,9 @@ func (g *Gateway) AnswerWidening(ctx context.Context, c WideningCall) (a Widenin
 	}
 	switch c.Step {
 	case stepLead:
+		if st.binding.Table != c.Table {
+			return a, errWidening(st.name)
+		}
 		err = st.widenHere(ctx, &layout{table: schema.Table{Columns: c.Known}}, c.Columns)
 	case stepHold:
 		err = s.follow(ctx, c)
@@ -85,7 +93,7 @@ func (g *Gateway) AnswerWidening(ctx context.Context, c WideningCall) (a Widenin
 	return WideningAnswer{Failure: err.Error(), Passing: away(err)}, nil
 }
 
-// passingFailure is a failure on another node that counts as Snowflake's absence.
+// A passingFailure is tried again as soon as Snowflake's absence would be.
 type passingFailure string
 
 func (f passingFailure) Error() string { return string(f) }
@@ -102,21 +110,23 @@ func (g *Gateway) callShard(ctx context.Context, c WideningCall) (WideningAnswer
 	return a, errors.New(a.Failure)
 }
 
-// feeders returns every shard that writes to the stream's table. The first leads.
-func (st *stream) feeders() (routes []Route) {
-	for _, other := range st.gateway.all() {
-		if other.binding.Table == st.binding.Table {
-			for _, sl := range other.slots {
-				routes = append(routes, other.routeTo(sl.index))
+// routes returns the shards of the chosen streams, in an order that all nodes share.
+func (g *Gateway) routes(chosen func(*stream) bool) (routes []Route) {
+	for _, st := range g.all() {
+		if chosen(st) {
+			for _, sl := range st.slots {
+				routes = append(routes, st.routeTo(sl.index))
 			}
 		}
 	}
 	return routes
 }
 
-// askLeader has a table's leader widen it, and learns the result.
+// askLeader has the first shard that feeds the table widen it, and learns the result.
 func (st *stream) askLeader(ctx context.Context, l *layout, columns []schema.Column) error {
-	_, err := st.gateway.callShard(ctx, WideningCall{Step: stepLead, To: st.feeders()[0], Columns: columns, Known: l.table.Columns})
+	g, table := st.gateway, st.binding.Table
+	leader := g.routes(func(other *stream) bool { return other.binding.Table == table })[0]
+	_, err := g.callShard(ctx, WideningCall{Step: stepLead, To: leader, Table: table, Columns: columns, Known: l.table.Columns})
 	for _, s := range st.shards() {
 		if err == nil {
 			err = s.awaitIntake(ctx)
@@ -128,7 +138,7 @@ func (st *stream) askLeader(ctx context.Context, l *layout, columns []schema.Col
 	case err != nil || st.layout.Load() != l:
 		return err
 	}
-	return st.shareJob(ctx, &st.lookFailed, st.gateway.config().Limits.SchemaWait, st.look)
+	return st.shareJob(ctx, &st.lookFailed, g.config().Limits.SchemaWait, st.look)
 }
 
 // lead runs a round on the stream's first shard. With no layout it only
@@ -136,7 +146,7 @@ func (st *stream) askLeader(ctx context.Context, l *layout, columns []schema.Col
 func (st *stream) lead(ctx context.Context, l *layout, columns []schema.Column) error {
 	s := st.slots[0].shard.Load()
 	if s == nil {
-		return errSlow
+		return errShardAway
 	}
 	ctx, cancel := s.confine(ctx)
 	defer cancel()
@@ -147,9 +157,8 @@ func (st *stream) lead(ctx context.Context, l *layout, columns []schema.Column) 
 	if m := s.meta(); err == nil && m.leading() {
 		err = s.finishRound(ctx, m)
 	}
-	if errors.As(err, new(*Error)) {
-		// The trouble is a shard's, so it must not count as Snowflake's refusal.
-		return fmt.Errorf("%s: %w", err.Error(), errSlow)
+	if err != nil && (errors.As(err, new(*Error)) || s.ctx.Err() != nil) {
+		return fmt.Errorf("%w: %s", errShardAway, err.Error())
 	}
 	return err
 }
@@ -175,9 +184,15 @@ func (s *shard) confine(ctx context.Context) (context.Context, context.CancelFun
 // shard's batch may have had one widened further, which this would undo.
 func (s *shard) beginRound(ctx context.Context, known, columns []schema.Column) error {
 	st := s.stream
+	if wildcardNames(st.gateway.config(), st.binding.Table) {
+		return errors.New(`a cluster does not widen the table that "*" names, since a new stream could join it in the middle`)
+	}
 	lookCtx, cancel := context.WithTimeout(ctx, sqlTimeout)
 	defer cancel()
 	table, err := st.gateway.warehouse.Describe(lookCtx, st.binding.Table)
+	if errors.Is(err, warehouse.ErrNotFound) {
+		return nil // The asker looks next, and makes it again if it may.
+	}
 	if err != nil || !slices.Equal(table.Columns, known) {
 		return err
 	}
@@ -189,6 +204,15 @@ func (s *shard) beginRound(ctx context.Context, known, columns []schema.Column) 
 		m.Widening, m.Round = columns, s.last+1
 		return s.record(&event{Meta: &m})
 	})
+}
+
+func wildcardNames(cfg *config.Config, table schema.Name) bool {
+	s, ok := cfg.Streams[config.Wildcard]
+	if !ok || s.Table == "" {
+		return false
+	}
+	named, err := cfg.TableOf(config.Wildcard, s)
+	return err == nil && named == table
 }
 
 // finishRound leaves intake held if it returns with the table in an unknown
@@ -219,15 +243,19 @@ func (s *shard) holdFeeders(ctx context.Context, m meta) error {
 	if err := st.gateway.Discover(ctx); err != nil {
 		return errNoCatalog(err)
 	}
-	leader := st.routeTo(s.index)
+	g, leader := st.gateway, st.routeTo(s.index)
 	calls, ctx := errgroup.WithContext(ctx)
 	calls.SetLimit(maxHoldCalls)
-	for _, to := range st.feeders() {
+	// Only its own log knows the last table of a stream that has left the configuration.
+	for _, to := range g.routes(func(other *stream) bool { return other.binding.Table == m.Table || !other.settings().served }) {
 		calls.Go(func() error {
 			if to == leader {
 				return s.standStill(ctx)
 			}
-			_, err := st.gateway.callShard(ctx, WideningCall{Step: stepHold, To: to, Leader: leader, Round: m.Round, Columns: m.Widening})
+			_, err := g.callShard(ctx, WideningCall{Step: stepHold, To: to, Leader: leader, Table: m.Table, Round: m.Round, Columns: m.Widening})
+			if e, ok := errors.AsType[*Error](err); ok && e.Code == "halted" && !g.existing(to.Stream).settings().served {
+				return nil // It sends nothing, and may never be mended.
+			}
 			return err
 		})
 	}
@@ -251,6 +279,9 @@ func (s *shard) standStill(ctx context.Context) error {
 // follow holds the shard for a round. It first sees an earlier one out, which
 // may have changed the table.
 func (s *shard) follow(ctx context.Context, c WideningCall) error {
+	if s.meta().Table != c.Table {
+		return nil
+	}
 	for {
 		err := s.update(ctx, func() error {
 			m := s.state.Meta
@@ -314,7 +345,8 @@ func (s *shard) outlastRounds(ctx context.Context) error {
 func (s *shard) outlastRound(ctx context.Context, m meta) error {
 	a, err := s.stream.gateway.callShard(ctx, WideningCall{Step: stepAwait, To: m.Leader, Round: m.Round})
 	// A round is given up when Snowflake is away, so that case must not need it.
-	if err == nil && a.Swapped {
+	// A stream that is bound to another table than its log takes no rows.
+	if err == nil && a.Swapped && s.stream.binding.Table == m.Table {
 		err = s.alone(m.Widening).describe(ctx)
 	}
 	if err != nil {

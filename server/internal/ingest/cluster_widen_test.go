@@ -138,6 +138,104 @@ func TestClusterPassesOnSnowflakesRefusalToWiden(t *testing.T) {
 	})
 }
 
+func TestClustersFormerOwnerLeavesTheTableAloneMidSwap(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before, shard := f.sendEverywhere(1, "1"), Route{"other", 0, 1}
+		f.settle()
+		f.sql.locked(func() { f.sql.slow["add"], f.sql.slow["widen-rename-new"] = 2*time.Second, 5*time.Second })
+		owner, _ := f.owner(shard)
+		answer := make(chan error)
+		go func() {
+			_, err := f.node(owner).gateway.Append(f.Context(), numbered("q", 1, `{"w":1,"v":7}`).to("other"))
+			answer <- err
+		}()
+		time.Sleep(100 * time.Millisecond)
+		f.move(shard)
+		time.Sleep(100 * time.Millisecond)
+		f.send(numbered("p", 1, `{"v":2.5}`))
+		f.wantError(<-answer, Unavailable, "shard_moving")
+		f.wantValues(before, []string{"2.5"})
+	})
+}
+
+func TestClusterDoesNotWidenATableThatAnyStreamMayJoin(t *testing.T) {
+	inFleet(t, 1, `streams: {"*": {table: ORDERS, create: true, on_new_field: add, widen: true}}`, func(f *fleet) {
+		f.send(numbered("p", 1, `{"v":1}`))
+		f.contains("the refusal", f.send(numbered("p", 2, `{"v":2.5}`)).Errors[0].Message, `the table that "*" names`)
+	})
+}
+
+// tableMoved is sharedTable with one stream on another table.
+func tableMoved(stream string) string {
+	return strings.Replace(sharedTable, stream+": {table: ORDERS", stream+": {table: ELSEWHERE", 1)
+}
+
+func TestClusterWaitsForTheRowsOfAStreamThatHasLeftTheConfiguration(t *testing.T) {
+	inFleet(t, 1, tableMoved("other"), func(f *fleet) {
+		f.rollOut(sharedTable)
+		before := f.sendEverywhere(1, "1")
+		f.settle()
+		owner, _ := f.owner(Route{"other", 0, 1})
+		f.ok(f.node(owner).gateway.Pause(f.Context(), "other", Hold{Delivery: true}))
+		f.send(numbered("q", 1, `{"v":77}`).to("other"))
+		f.rollOut(sharedTable[:strings.Index(sharedTable, "  other")])
+		f.equal("the code", f.send(numbered("p", 1, `{"v":2.5}`)).Errors[0].Code, codeSchemaPending)
+		f.equal("steps taken", f.sql.times("widen-add"), 0)
+		f.ok(f.node(owner).gateway.Resume(f.Context(), "other", Hold{Delivery: true}))
+		f.wantValues(before, []string{"77", "2.5"})
+	})
+}
+
+func TestClusterHoldsNoShardThatHasMovedToAnotherTable(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before := f.sendEverywhere(1, "1")
+		f.settle()
+		f.configure(tableMoved("other"))
+		owner, _ := f.owner(Route{"other", 0, 1})
+		f.replace(owner)
+		f.send(numbered("q", 1, `{"x":1}`).to("other"))
+		f.send(numbered("p", 1, `{"v":2.5}`))
+		f.send(numbered("q", 2, `{"x":2}`).to("other"))
+		f.wantValues(before, []string{"2.5"})
+	})
+}
+
+func TestClustersLeaderStaysWithItsTableMidSwap(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before, last := f.sendEverywhere(1, "1"), moment{statement: "widen-rename-new"}
+		f.sql.on(last, func() error { return errUnreachable })
+		owner, _ := f.owner(Route{"other", 0, 1})
+		_, err := f.node(owner).gateway.Append(f.Context(), numbered("p", 1, `{"v":2.5}`).to("other"))
+		f.wantError(err, Unavailable, "widening")
+		f.rollOut(tableMoved("orders"))
+		f.contains("the log", f.logged.String(), "go back to the earlier setting until the stream is no longer widening")
+		f.sql.on(last, nil)
+		f.rollOut(sharedTable)
+		f.wantValues(before, f.sendEverywhere(2, "2.5"))
+	})
+}
+
+func TestClusterMakesADroppedTableAgainForARowThatWouldWidenIt(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		f.sendEverywhere(1, "1")
+		f.settle()
+		f.sendEverywhere(2, "1")
+		f.settle()
+		f.sql.locked(func() { f.sql.drop(tableName("orders")) })
+		f.equal("accepted", f.send(numbered("p", 1, `{"v":2.5}`)).Accepted, uint32(1))
+		f.wantValues([]string{"2.5"})
+	})
+}
+
+func TestClustersOwnTroubleMakesNoDeadLetter(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		f.sendEverywhere(1, "1")
+		f.deafen(f.routes()[1])
+		time.AfterFunc(time.Minute, func() { f.deafen(Route{}) })
+		f.equal("accepted", f.send(numbered("p", 1, `{"v":2.5}`).to("other")).Accepted, uint32(1))
+	})
+}
+
 // Every column goes from whole numbers to fractions to text, while shards move,
 // nodes die, and calls come again long after their time.
 func TestClusterSimulationOfWidening(t *testing.T) {

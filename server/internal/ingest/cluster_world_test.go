@@ -85,6 +85,15 @@ func (f *fleet) replace(i int) {
 	f.nodes[i] = l
 }
 
+// rollOut restarts every node with another configuration.
+func (f *fleet) rollOut(yaml string) {
+	f.configure(yaml)
+	for i := range fleetSize {
+		f.replace(i)
+	}
+	time.Sleep(5 * time.Second)
+}
+
 func (f *fleet) owner(r Route) (node int, moved <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -112,7 +121,7 @@ func (f *fleet) pastCalls() []WideningCall {
 	return f.calls
 }
 
-func (f *fleet) routes() []Route { return f.node(0).gateway.existing("orders").feeders() }
+func (f *fleet) routes() []Route { return f.node(0).gateway.routes(func(*stream) bool { return true }) }
 
 // insist sends a batch to each node in turn until one takes it.
 func (f *fleet) insist(b Batch) (Result, error) {

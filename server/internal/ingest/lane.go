@@ -61,7 +61,7 @@ func (s *shard) startLane(index int, log shardlog.Log, ready func(context.Contex
 	l.name = channelName(s.stream.name, s.log.ID(), m.Epoch, fmt.Sprint(index))
 	if index == letterLane {
 		pipe = channels.DefaultPipe(m.LetterTable.Database, m.LetterTable.Schema, m.LetterTable.Object)
-		l.name = s.letterChannelName()
+		l.name = s.letterChannel
 	}
 	source := channels.Source{ID: s.log.ID(), Read: l.read, Save: l.save}
 	if g.cluster != nil {
@@ -92,11 +92,6 @@ func (s *shard) allLanes() []*lane {
 		return s.lanes
 	}
 	return append(slices.Clip(s.lanes), s.letters.lane)
-}
-
-// letterChannelName is called under mu.
-func (s *shard) letterChannelName() string {
-	return channelName(s.stream.name, s.log.ID(), s.state.Meta.LetterEpoch, "DEAD")
 }
 
 // channelName must give the same name in every version: Snowflake keeps a

@@ -394,7 +394,7 @@ func (st *stream) grow(ctx context.Context, l *layout, changes *rowplan.Changes)
 	return st.shareJob(ctx, &st.growFailed, patience, func(ctx context.Context) error {
 		return st.alter(ctx, &st.growFailed, func(ctx context.Context) error {
 			switch {
-			case st.held():
+			case st.held() || st.replaced(ctx):
 				return errWidening(st.name)
 			case st.layout.Load() != l:
 				return nil

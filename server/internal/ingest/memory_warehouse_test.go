@@ -66,6 +66,7 @@ type memoryWarehouse struct {
 	ran     map[string]int
 	faults  []string
 	hooks   map[moment]func() error
+	slow    map[string]time.Duration // by statement
 }
 
 type columnKey struct {
@@ -88,6 +89,7 @@ func newMemoryWarehouse(tables *store.Memory) *memoryWarehouse {
 	return &memoryWarehouse{
 		tables: tables, columns: map[store.Name][]schema.Column{}, swaps: map[columnKey]*swap{}, deleted: map[rowKey]bool{},
 		labels: map[rowKey]LetterError{}, parsed: map[rowKey]LetterPiece{}, ran: map[string]int{}, hooks: map[moment]func() error{},
+		slow: map[string]time.Duration{},
 	}
 }
 
@@ -235,7 +237,9 @@ type sqlSession struct {
 
 // exec runs one statement on a table, which must exist unless it is being made.
 func (s sqlSession) exec(ctx context.Context, statement string, table schema.Name, do func(store.Name)) error {
-	if !sleep(ctx, jitter(statement+table.Object, sqlLatency)) {
+	var delay time.Duration
+	s.locked(func() { delay = s.slow[statement] })
+	if !sleep(ctx, delay+jitter(statement+table.Object, sqlLatency)) {
 		return ctx.Err()
 	}
 	s.mu.Lock()

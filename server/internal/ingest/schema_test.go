@@ -210,6 +210,15 @@ func TestRefusedWideningReleasesIntakeAndKeepsTheRow(t *testing.T) {
 	})
 }
 
+func TestRefusalToWidenOneColumnSparesTheOthers(t *testing.T) {
+	inWorld(t, orders(widens), func(w *world) {
+		w.send(plain(`{"id":1,"u":3,"v":3}`))
+		w.sql.once(moment{statement: "widen-add"}, func() error { return errNoPrivilege })
+		w.equal("the code", w.send(plain(`{"id":2,"v":3.75}`)).Errors[0].Code, codeSchemaRefused)
+		w.equal("accepted", w.send(plain(`{"id":3,"u":3.75}`)).Accepted, uint32(1))
+	})
+}
+
 func TestTableAlteredFromOutsideIsNoticed(t *testing.T) {
 	inWorld(t, orders(), func(w *world) {
 		w.send(plain(rowsOf(1)))

@@ -24,6 +24,8 @@ type shard struct {
 	stream *stream
 	index  int
 	log    shardlog.Log
+	// letterChannel names the channel of its dead letters, which may not exist yet.
+	letterChannel string
 
 	ctx     context.Context // ends with the shard; its cause says why
 	cancel  context.CancelCauseFunc
@@ -162,6 +164,7 @@ func (s *shard) recover(ctx context.Context) (*keeper, error) {
 	if err := s.bind(); err != nil {
 		return nil, err
 	}
+	s.letterChannel = channelName(s.stream.name, s.log.ID(), s.meta().LetterEpoch, "DEAD")
 	if err := s.openLetters(ctx); err != nil {
 		return nil, err
 	}
@@ -196,6 +199,9 @@ func (s *shard) bind() error {
 	case m.Epoch == 0: // It is new, or a repair gave up what it was bound to.
 	case m.Table != want.Table && !s.state.delivered():
 		return refusal(m.Table, want.Table)
+	case m.Table != want.Table && m.leading() && m.Round != 0 && m.Swapped == m.Round:
+		return bindError{fmt.Errorf("it is swapping a column of %s, and the configuration now names %s: "+
+			"go back to the earlier setting until the stream is no longer widening", m.Table, want.Table)}
 	case m.Pipe != want.Pipe && slices.ContainsFunc(s.state.Lanes, inDoubt):
 		return refusal(m.Pipe, want.Pipe)
 	case m.LetterTable != want.LetterTable && inDoubt(&s.state.Letters):

@@ -205,7 +205,7 @@ func (s *shard) report(status *StreamStatus) {
 	// Letters are pending from their acknowledgement, and get a lane only once copied.
 	if letters := s.state.Letters.rows(); s.letters.lane == nil && letters.Pending > 0 {
 		status.Channels = append(status.Channels, ChannelStatus{
-			Name: s.letterChannelName(), Shard: s.index, DeadLetters: true,
+			Name: s.letterChannel, Shard: s.index, DeadLetters: true,
 			State: string(channels.Opening), Committed: letters.Committed, Pending: letters.Pending,
 		})
 	}

@@ -44,14 +44,36 @@ func (st *stream) widenHere(ctx context.Context, l *layout, columns []schema.Col
 	st.mu.Lock()
 	err := st.widenFailed.current()
 	st.mu.Unlock()
-	if err != nil {
+	if !concerns(err, columns) {
+		if err = st.startWidening(l, columns).wait(ctx, widenPatience); errors.Is(err, errSlow) {
+			return errWidening(st.name)
+		}
+	}
+	switch {
+	case errors.Is(err, errShardAway):
+		return errWidening(st.name)
+	case concerns(err, columns):
 		return err
 	}
-	err = st.startWidening(l, columns).wait(ctx, widenPatience)
-	if errors.Is(err, errSlow) {
-		return errWidening(st.name)
-	}
-	return err
+	return nil
+}
+
+// concerns reports whether a widening's failure is also one for these columns.
+// Snowflake's refusal to change other columns is not.
+func concerns(err error, columns []schema.Column) bool {
+	refused, ok := errors.AsType[*columnRefusal](err)
+	return err != nil && (!ok || slices.ContainsFunc(columns, func(c schema.Column) bool { return c.Name == refused.column.Name }))
+}
+
+type columnRefusal struct {
+	column schema.Column
+	err    error
+}
+
+func (r *columnRefusal) Unwrap() error { return r.err }
+
+func (r *columnRefusal) Error() string {
+	return fmt.Sprintf("widen column %s to %s: %v", r.column.Name, r.column.Type, r.err)
 }
 
 func errWidening(stream string) *Error {
@@ -60,11 +82,11 @@ func errWidening(stream string) *Error {
 
 // held reports whether a widening may be under way. The table must then be left
 // alone, since the column may be absent in the middle of its swap. Every shard
-// knows of a swap, so only when all are down can it not be told.
+// knows of a swap, so only when all are down or elsewhere can it not be told.
 func (st *stream) held() bool {
 	up := st.shards()
 	if len(up) == 0 {
-		return slices.ContainsFunc(st.slots, func(sl *slot) bool { return sl.outage.Load() != nil })
+		return slices.ContainsFunc(st.slots, func(sl *slot) bool { return sl.outage.Load() != nil || sl.away.Load() })
 	}
 	return begunWidening(up) != nil
 }
@@ -219,7 +241,7 @@ func (w *widening) swap(ctx context.Context) error {
 			return err
 		}
 		if err != nil {
-			refusal = fmt.Errorf("widen column %s to %s: %w", c.Name, c.Type, err)
+			refusal = &columnRefusal{c, err}
 			break
 		}
 		w.streams[0].logger.Info("widened a column", "table", w.table.String(), "column", c.Name, "type", c.Type.String())
