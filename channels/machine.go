@@ -261,7 +261,7 @@ func (m *machine) status() Status {
 	s.Cause, s.Remedy = m.trouble.cause, m.trouble.remedy
 	switch {
 	case m.saved.Halt != "":
-		s.State, s.Cause, s.Remedy = Halted, m.saved.Halt, haltRemedy(m.saved)
+		s.State, s.Cause, s.Remedy = Halted, m.saved.Halt, haltRemedy(m.saved, m.log)
 	case m.paused:
 		s.State = Paused
 	case m.trouble.remedy != "":

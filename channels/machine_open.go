@@ -130,10 +130,14 @@ func (m *machine) halt(now time.Time, cause, token string) {
 }
 
 func (m *machine) noteHalt() {
-	m.note(slog.LevelError, "channel is halted", "cause", m.mark.Halt, "remedy", haltRemedy(m.mark))
+	m.note(slog.LevelError, "channel is halted", "cause", m.mark.Halt, "remedy", haltRemedy(m.mark, m.log))
 }
 
-func haltRemedy(mark Mark) string {
+func haltRemedy(mark Mark, log string) string {
+	if token, ours := parseToken(mark.Overruled, log); ours && token.position > mark.Reserved {
+		return fmt.Sprintf("stop any other copy. Rows after position %d up to %d may be in the table although this log has not sent them, "+
+			"and only looking for them there keeps them from being doubled", mark.Committed, token.position)
+	}
 	if mark.Reserved == mark.Committed {
 		return "remove the cause and check the table, then resolve the channel; no row that was sent is in doubt"
 	}

@@ -119,7 +119,7 @@ func TestARestoredBackupHaltsUntilItIsVerified(t *testing.T) {
 	g.Post("t", `{"id":4}`)
 	operate(t, g, "stream resume t", 0)
 	Eventually(t, "the halt", func() bool { return g.Status("t").State == "halted" })
-	operate(t, g, "status", 2, "is halted", "Cause:", "sluice channel resolve t")
+	operate(t, g, "status", 2, "is halted", "Cause:", "sluice channel resolve t", "doubled")
 	operate(t, g, "channel resolve t", 1, "choose one")
 	operate(t, g, "channel resolve t --verify", 0, "2 found in the table")
 	g.Settle("t")
