@@ -302,7 +302,13 @@ func (st *stream) noteAltered(was, is schema.Table) {
 		st.logger.Info("the table's columns have changed", "table", was.Name.String())
 		return
 	}
-	st.altered = time.Now()
+	for _, s := range st.shards() {
+		s.mu.Lock()
+		m := s.state.Meta
+		m.Altered = nowMicros()
+		_ = s.record(&event{Meta: &m}) // A log that fails raises its own alarm.
+		s.mu.Unlock()
+	}
 	st.logger.Warn("the table was dropped, or a column dropped or narrowed, from outside; rows accepted earlier may not fit it", "table", was.Name.String())
 }
 

@@ -251,6 +251,8 @@ type meta struct {
 	Columns []schema.Column `json:"columns,omitempty"`
 	Version uint64          `json:"version"`
 	Paused  Hold            `json:"paused"`
+	// Altered is when the table was last seen to have lost something from outside.
+	Altered micros `json:"altered,omitempty"`
 	// Widening holds intake until these columns have their new types.
 	Widening []schema.Column `json:"widening,omitempty"`
 	// In a cluster, Round names that widening by the offset at which its leader

@@ -232,6 +232,10 @@ func TestTableAlteredFromOutsideIsNoticed(t *testing.T) {
 		w.send(plain(rowsOf(3)))
 		w.await(3*time.Minute, "alarm", func() bool { return strings.Contains(w.alarms(), "from outside") })
 		w.equal("the code", w.send(plain(`{"id":4,"extra":"a"}`)).Errors[0].Code, "unknown_field")
+		w.crash()
+		w.contains("the alarms after a restart", w.alarms(), "from outside")
+		time.Sleep(alteredAlarm)
+		w.equal("the alarms a day later", w.alarms(), "")
 	})
 }
 

@@ -165,9 +165,13 @@ func (st *stream) reportTable(status *StreamStatus) {
 			status.Alarms = append(status.Alarms, "the table could not be changed: "+failed.err.Error())
 		}
 	}
-	if !st.altered.IsZero() && time.Since(st.altered) < alteredAlarm {
+	var last micros
+	for _, s := range st.shards() {
+		last = max(last, s.meta().Altered)
+	}
+	if altered := time.UnixMicro(int64(last)); time.Since(altered) < alteredAlarm {
 		status.Alarms = append(status.Alarms, fmt.Sprintf("the table was dropped, or a column dropped or narrowed, from outside (seen at %s); "+
-			"rows accepted before then may not have fitted it", st.altered.UTC().Format(time.RFC3339)))
+			"rows accepted before then may not have fitted it", altered.UTC().Format(time.RFC3339)))
 	}
 }
 
@@ -222,7 +226,7 @@ func (l *lane) status() ChannelStatus {
 	switch {
 	case now.State == channels.Halted:
 		c.Doubtful = uint64(now.Mark.Reserved - min(now.Mark.Committed, now.Mark.Reserved))
-		c.Remedy = fmt.Sprintf("%s. Then run `sluice channel resolve %s %s --verify`, or decide with --resend or --skip",
+		c.Remedy = fmt.Sprintf("%s. Then run `sluice channel resolve %s %s --verify`, which looks; --resend and --skip settle only the doubtful rows, unseen",
 			strings.TrimSuffix(now.Remedy, "."), l.shard.stream.name, l.name)
 	case l.obstacle != "" && rows.Pending > 0:
 		c.State, c.Cause, c.Remedy = string(channels.Blocked), l.obstacle, checkRemedy

@@ -55,7 +55,6 @@ type stream struct {
 	// The last failures of each kind, which are repeated to callers for a while
 	// rather than tried again for every batch.
 	lookFailed, growFailed, widenFailed setback
-	altered                             time.Time // when a change from outside was last seen
 }
 
 // settings are a stream's part of the configuration.
