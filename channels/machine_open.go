@@ -136,7 +136,7 @@ func (m *machine) noteHalt() {
 func haltRemedy(mark Mark, log string) string {
 	if token, ours := parseToken(mark.Overruled, log); ours && token.position > mark.Reserved {
 		return fmt.Sprintf("stop any other copy. Rows after position %d up to %d may be in the table although this log has not sent them, "+
-			"and only looking for them there keeps them from being doubled", mark.Committed, token.position)
+			"so resolve the channel only after looking for them there, or they are doubled", mark.Committed, token.position)
 	}
 	if mark.Reserved == mark.Committed {
 		return "remove the cause and check the table, then resolve the channel; no row that was sent is in doubt"
