@@ -34,6 +34,8 @@ type birth struct {
 	// says that the copy is not finished.
 	Last   shardlog.Offset `json:"last,omitempty"`
 	Moving bool            `json:"moving,omitempty"`
+	// Cut says that the topic has lost its tail, which later writes would hide.
+	Cut bool `json:"cut,omitempty"`
 }
 
 func (b birth) in(t topic) bool { return b.TopicID == hex.EncodeToString(t.id[:]) }
@@ -46,8 +48,9 @@ type proposal struct {
 	Stream *Stream `json:"stream,omitempty"`
 	After  int     `json:"after,omitempty"`
 	Birth  *birth  `json:"birth,omitempty"`
-	// Moved and Abandon are the ids of logs.
+	// Moved, Cut and Abandon are the ids of logs.
 	Moved   string `json:"moved,omitempty"`
+	Cut     string `json:"cut,omitempty"`
 	Abandon string `json:"abandon,omitempty"`
 }
 
@@ -133,6 +136,9 @@ func (c *catalog) judge(p proposal) {
 			switch b.ID {
 			case p.Moved:
 				b.Moving = false
+				c.births[name] = b
+			case p.Cut:
+				b.Cut = true
 				c.births[name] = b
 			case p.Abandon:
 				// A shard's letters are numbered by its log, so they go together.

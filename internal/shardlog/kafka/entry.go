@@ -17,9 +17,9 @@ const (
 
 // The kinds of entry.
 const (
-	kindMarker     = 'm' // proves ownership, and says nothing
+	kindMarker     = 'm' // proves ownership; among the notes its head is the log's id
 	kindRecord     = 'r'
-	kindCheckpoint = 'c' // its head is the index, and its body the state
+	kindCheckpoint = 'c' // its head is the index and the log's id, and its body the state
 	kindTrim       = 't' // its head is the place of the first record kept
 )
 

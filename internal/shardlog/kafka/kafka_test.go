@@ -51,6 +51,7 @@ func runSuite(t *testing.T, brokers []string) {
 		"UnsafeSettingsAreRefusedByName":     unsafeSettingsAreRefusedByName,
 		"DeletedTopicHaltsUntilAbandoned":    deletedTopicHaltsUntilAbandoned,
 		"RecordsRemovedFromOutsideAreMissed": recordsRemovedFromOutsideAreMissed,
+		"ALostTailHaltsEveryLaterOwner":      aLostTailHaltsEveryLaterOwner,
 		"AnotherAccountIsRefused":            anotherAccountIsRefused,
 		"FirstDeclarationWins":               firstDeclarationWins,
 		"LostCatalogIsRebuilt":               lostCatalogIsRebuilt,
@@ -285,6 +286,33 @@ func recordsRemovedFromOutsideAreMissed(w *world) {
 	w.expectHalt(err, "removed by retention or by hand")
 }
 
+// No request makes a broker lose its tail, so each witness is made to know of
+// more than the topic holds.
+func aLostTailHaltsEveryLaterOwner(w *world) {
+	for witness, mislead := range map[string]func(*Log){
+		"checkpoint": func(l *Log) {
+			beyond := index{l.index[0], {offset: 7, at: l.end.at + 6}}
+			w.must(l.write(w.Context(), newEntry(notesPartition, kindCheckpoint, beyond.encode())))
+		},
+		"owner": func(l *Log) { l.durable.Add(1) },
+	} {
+		w.options.Name += "-" + witness
+		s := w.store()
+		l := w.open(s).(*Log)
+		w.must(w.tryWrite(l, 5, 10))
+		mislead(l)
+		w.must(l.Close())
+		for range 8 { // The markers of these would fill the hole.
+			_, err := s.Open(w.Context(), orders)
+			w.expectHalt(err, "has lost records", l.ID())
+			s = w.store()
+		}
+		w.deleteTopic(w.topic())
+		w.options.Abandon = []string{l.ID()}
+		w.expect(w.open(w.store()), 1, 0)
+	}
+}
+
 func anotherAccountIsRefused(w *world) {
 	w.store()
 	w.options.Owner = "org-other"
@@ -338,6 +366,21 @@ func diskLogsMoveInWhole(w *world) {
 			w.Errorf("log %s has the checkpoint %d, %q, %v", moved.ID(), through, state, err)
 		}
 		w.must(w.tryWrite(moved, 1, 10))
+	}
+
+	// The id outlasts the catalog, also once the first notes have been deleted.
+	for range 2 {
+		w.deleteTopic(w.options.Name + ".catalog")
+		rebuilt := w.open(w.store())
+		if rebuilt.ID() != l.ID() {
+			w.Errorf("with a new catalog the id went from %s to %s", l.ID(), rebuilt.ID())
+		}
+		w.must(rebuilt.Checkpoint(w.Context(), 27, nil))
+		admin, kept := w.admin(), rebuilt.(*Log).checkpoint.at
+		e2e.Eventually(w, "Kafka has deleted the older notes", func() bool {
+			starts, err := admin.ListStartOffsets(w.Context(), w.topic())
+			return err == nil && starts[w.topic()][notesPartition].Offset == kept
+		})
 	}
 
 	w.options.Name += "-busy"

@@ -26,6 +26,7 @@ type Log struct {
 	store    *Store
 	name     shardlog.Name
 	birth    birth
+	id       string
 	opening  int64
 	openedAt time.Time
 	client   *kgo.Client // holds the transactional id
@@ -79,7 +80,7 @@ func raise(signal chan struct{}) {
 }
 
 // ID implements shardlog.Log.
-func (l *Log) ID() string { return l.birth.ID }
+func (l *Log) ID() string { return l.id }
 
 // Durable implements shardlog.Log.
 func (l *Log) Durable() shardlog.Offset { return shardlog.Offset(l.durable.Load()) }
@@ -243,7 +244,7 @@ func (l *Log) Checkpoint(ctx context.Context, through shardlog.Offset, state []b
 	return l.note(ctx, func(ctx context.Context) error {
 		l.mu.Lock()
 		l.index = l.index.add(l.end, 0)
-		head, earlier := l.index.encode(), l.checkpoint.through
+		head, earlier := append(l.index.encode(), l.id...), l.checkpoint.through
 		l.mu.Unlock()
 		if through < earlier {
 			return fmt.Errorf("log %s: the checkpoint cannot move back from record %d to %d", l.name, earlier, through)

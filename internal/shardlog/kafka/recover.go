@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func (s *Store) openLog(ctx context.Context, name shardlog.Name, t topic, b birt
 
 // recover fences the last owner, and reads all that it wrote since its checkpoint.
 func (l *Log) recover(ctx context.Context) error {
-	records, notes := newEntry(recordsPartition, kindMarker, nil), newEntry(notesPartition, kindMarker, nil)
+	known := l.store.lastKnown(l.birth)
+	records, notes := newEntry(recordsPartition, kindMarker, nil), newEntry(notesPartition, kindMarker, []byte(l.birth.ID))
 	if err := l.write(ctx, records, notes); err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func (l *Log) recover(ctx context.Context) error {
 	case start > l.index[0].at:
 		return errLost(l.birth, "has had records removed by retention or by hand")
 	case records.at() < l.end.at:
-		return errLost(l.birth, "has lost records that it had acknowledged")
+		return l.store.noteCut(ctx, l.birth)
 	}
 	err = l.scanRecords(ctx, l.end.at, records.at(), func(offset shardlog.Offset, r *record) (bool, error) {
 		if r.at > records.at() {
@@ -77,6 +79,9 @@ func (l *Log) recover(ctx context.Context) error {
 		return true, nil
 	})
 	l.last = l.end.offset - 1
+	if err == nil && l.last < known {
+		return l.store.noteCut(ctx, l.birth)
+	}
 	l.durable.Store(uint64(l.last))
 	l.size.Store(l.end.bytes - l.index[0].bytes)
 	return err
@@ -88,6 +93,10 @@ func (l *Log) recoverNotes(ctx context.Context, marker int64) error {
 		return err
 	}
 	err = l.scanNotes(ctx, start, marker, func(note label, at int64, head, body []byte) {
+		// The oldest note knows best: a catalog that was made again has a new id for a log that moved in.
+		if l.id == "" {
+			l.id = string(head[len(head)-len(head)%placeBytes:])
+		}
 		switch places := decodeIndex(head); {
 		case at > marker || len(places) == 0:
 		case note.kind == kindCheckpoint:
@@ -96,6 +105,7 @@ func (l *Log) recoverNotes(ctx context.Context, marker int64) error {
 			l.index = l.index.from(places[0])
 		}
 	})
+	l.id = cmp.Or(l.id, l.birth.ID)
 	if err == nil && start > 0 && l.checkpoint.end == 0 {
 		return errLost(l.birth, "has had its checkpoint removed by retention or by hand")
 	}

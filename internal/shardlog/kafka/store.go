@@ -58,13 +58,15 @@ type Store struct {
 	mu     sync.Mutex
 	logs   map[shardlog.Name]*Log // nil while one is being opened
 	closed bool
+	// reached holds, by topic id, the last record that an earlier opening knew durable.
+	reached map[string]shardlog.Offset
 }
 
 // Open reaches Kafka, and refuses it if any of the store's topics is unsafe.
 func Open(ctx context.Context, o Options) (*Store, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Store{
-		options: o, logs: map[shardlog.Name]*Log{},
+		options: o, logs: map[shardlog.Name]*Log{}, reached: map[string]shardlog.Offset{},
 		heads: newCache[*record](headCacheBytes), pieces: newCache[[]byte](pieceCacheBytes),
 	}
 	var err error
@@ -218,6 +220,9 @@ func (s *Store) reserve(name shardlog.Name) error {
 	if l, taken := s.logs[name]; taken && (l == nil || l.Err() == nil) {
 		return fmt.Errorf("log %s is already open", name)
 	}
+	if failed := s.logs[name]; failed != nil {
+		s.remember(failed)
+	}
 	s.logs[name] = nil
 	return nil
 }
@@ -225,10 +230,28 @@ func (s *Store) reserve(name shardlog.Name) error {
 func (s *Store) forget(l *Log) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.logs[l.name] == l {
+	if s.remember(l); s.logs[l.name] == l {
 		delete(s.logs, l.name)
 	}
 }
+
+// remember is called under mu.
+func (s *Store) remember(l *Log) {
+	s.reached[l.birth.TopicID] = max(s.reached[l.birth.TopicID], l.Durable())
+}
+
+func (s *Store) lastKnown(b birth) shardlog.Offset {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reached[b.TopicID]
+}
+
+// noteCut tells every later owner of a lost tail, and returns the halt.
+func (s *Store) noteCut(ctx context.Context, b birth) error {
+	return errors.Join(errCut(b), s.catalog.propose(ctx, proposal{Cut: b.ID}))
+}
+
+func errCut(b birth) error { return errLost(b, "has lost records that it had acknowledged") }
 
 // findTopic returns the topic that a log was born in, making it if the log is new.
 func (s *Store) findTopic(ctx context.Context, name shardlog.Name, proposed birth) (t topic, b birth, err error) {
@@ -252,6 +275,8 @@ func (s *Store) findTopic(ctx context.Context, name shardlog.Name, proposed birt
 	switch {
 	case born && errors.Is(err, kerr.UnknownTopicOrPartition), err == nil && !b.in(t):
 		err = errGone(b, t)
+	case err == nil && b.Cut:
+		err = errCut(b)
 	case err == nil && b.Moving && !proposed.Moving:
 		err = halt("start that node, and let it finish", "topic %s is being filled from a single node's data folder", b.Topic)
 	}
