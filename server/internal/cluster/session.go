@@ -209,6 +209,16 @@ type step struct {
 
 // serveSession is the owner's end of a Session.
 func (n *Node) serveSession(ctx context.Context, c *conn, r *request) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// An open that outlived its caller could fence that caller's next.
+	stirred := make(chan struct{})
+	go func() {
+		defer close(stirred)
+		if _, err := c.in.Peek(1); err != nil {
+			cancel()
+		}
+	}()
 	s, err := n.openHere(ctx, *r.Open)
 	if err != nil {
 		c.writeAnswer(new(answer).refusing(err), true)
@@ -217,12 +227,11 @@ func (n *Node) serveSession(ctx context.Context, c *conn, r *request) {
 	defer s.Close(ctx, false) // Only a release can fail.
 	c.writeAnswer(&answer{Opened: &Opened{s.Generation, s.Status, s.Schema}}, true)
 
-	ctx, cancel := context.WithCancel(ctx)
 	steps := make(chan step, ingest.Window+1)
 	go func() {
 		defer close(steps)
 		defer cancel()
-		for {
+		for <-stirred; ; {
 			r, release, err := n.readRequest(ctx, c)
 			if err != nil {
 				return

@@ -47,7 +47,14 @@ func (g *Gateway) Open(ctx context.Context, r OpenRequest) (*Session, error) {
 		return nil, err
 	}
 	sess := &Session{Schema: columnStatuses(l), shard: s, request: r, changed: newSignal()}
-	if err := s.update(ctx, sess.open); err != nil {
+	err = s.update(ctx, func() error {
+		// A sender that gave up may have opened again since, and would be fenced by itself.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return sess.open()
+	})
+	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		sess.detach()

@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"context"
 	"strings"
 	"syscall"
 	"testing"
@@ -163,5 +164,18 @@ func TestStatusDoesNotVouchForABatchWhoseSyncFailed(t *testing.T) {
 		w.life.Load().failAt(1, syscall.EIO)
 		w.push(sess, 1, rowsOf(1))
 		w.wantState("orders", StateFailed)
+	})
+}
+
+func TestOpenThatItsSenderGaveUpFencesNobody(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		request := OpenRequest{Stream: "orders", Producer: "p"}
+		live, err := w.gateway().Open(w.Context(), request)
+		w.ok(err)
+		abandoned, cancel := context.WithCancel(w.Context())
+		cancel()
+		_, err = w.gateway().Open(abandoned, request)
+		w.equal("the late open", err, context.Canceled)
+		w.ok(live.Err())
 	})
 }
