@@ -179,6 +179,8 @@ func (p placement) Declare(ctx context.Context, d ingest.Declared, after int) er
 
 func (p placement) Confirm(ctx context.Context) error { return p.group.confirm(ctx) }
 
+func (p placement) Changed() <-chan struct{} { return p.view.Load().replaced }
+
 func (p placement) Call(ctx context.Context, c ingest.WideningCall) (ingest.WideningAnswer, error) {
 	a, err := p.route(ctx, &request{Op: opWiden, Stream: c.To.Stream, Widening: &c}, true)
 	if err != nil {

@@ -15,6 +15,12 @@ import (
 // for Kafka, and should be back when Kafka is.
 const maxRetakeDelay = 2 * time.Second
 
+const (
+	// changeFenceDelay lets every node hear of a change before a fence is tested.
+	changeFenceDelay = 2 * time.Second
+	idleFencePause   = 5 * time.Minute
+)
+
 var errHandedOver = errors.New("the shard has passed to another node")
 
 // Cluster makes a Gateway one node of several that share a store. The Gateway
@@ -32,6 +38,8 @@ type Cluster interface {
 	// Confirm checks that the cluster still counts this node in. Opening a log
 	// fences its owner, which a node that was thrown out must not do.
 	Confirm(context.Context) error
+	// Changed returns a channel that is closed when the nodes next change.
+	Changed() <-chan struct{}
 	// Call has the owner of the call's shard answer it, through AnswerWidening.
 	Call(context.Context, WideningCall) (WideningAnswer, error)
 }
@@ -159,15 +167,13 @@ func (sl *slot) follow(ctx context.Context) {
 func (sl *slot) serve(tenure context.Context) {
 	st, reported := sl.stream, ""
 	for delay := minReopenDelay; tenure.Err() == nil; delay = min(2*delay, maxRetakeDelay) {
+		changed := st.gateway.cluster.Changed()
 		if s := sl.take(tenure); s != nil {
 			st.logger.Info("took the shard", "shard", sl.index)
 			delay, reported = minReopenDelay, ""
-			select {
-			case <-tenure.Done():
+			if s.keepOwning(tenure, changed); tenure.Err() != nil {
 				sl.away.Store(true)
 				s.cancel(errHandedOver)
-			case <-s.log.Failed():
-			case <-s.ctx.Done():
 			}
 			sl.watch(s)
 		}
@@ -184,6 +190,30 @@ func (sl *slot) serve(tenure context.Context) {
 			<-tenure.Done()
 		}
 		sleep(tenure, delay)
+	}
+}
+
+// keepOwning returns once the tenure or the shard has ended. A shard can go to
+// another node and come back unseen, and an idle log would never learn that it
+// was fenced and lacks that node's rows. So it tests its fence now and then.
+func (s *shard) keepOwning(tenure context.Context, changed <-chan struct{}) {
+	check := time.NewTimer(idleFencePause)
+	defer check.Stop()
+	for {
+		select {
+		case <-changed:
+			changed = s.stream.gateway.cluster.Changed()
+			check.Reset(changeFenceDelay)
+		case <-check.C:
+			_ = s.log.Fence(tenure) // Failing that fails the log.
+			check.Reset(idleFencePause)
+		case <-tenure.Done():
+			return
+		case <-s.log.Failed():
+			return
+		case <-s.ctx.Done():
+			return
+		}
 	}
 }
 

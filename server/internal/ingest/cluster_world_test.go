@@ -6,12 +6,14 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/channels"
 	"github.com/sluice/sluice/internal/emulator/streaming"
+	"github.com/sluice/sluice/internal/shardlog"
 	"github.com/sluice/sluice/internal/shardlog/disk"
 )
 
@@ -22,6 +24,8 @@ const fleetSize = 3
 type fleet struct {
 	*world
 	store *disk.Store
+	// Raising takeovers fences every open log, as owners that came and went unseen would.
+	takeovers atomic.Int64
 
 	mu       sync.Mutex
 	nodes    [fleetSize]*life
@@ -76,7 +80,7 @@ func (f *fleet) replace(i int) {
 	l.client, err = channels.NewClient(account, channels.Options{Seed: f.seed<<16 + f.boots, Logger: f.logger})
 	f.ok(err)
 	l.gateway, err = New(f.Context(), Options{
-		Config: f.cfg.Load(), Store: f.store, Warehouse: sqlSession{f.sql, link{f.world, l}}, Channels: l.client,
+		Config: f.cfg.Load(), Store: fencedStore{f.store, &f.takeovers}, Warehouse: sqlSession{f.sql, link{f.world, l}}, Channels: l.client,
 		Logger: f.logger.With("node", i), Cluster: member{f, i},
 	})
 	f.ok(err)
@@ -165,6 +169,51 @@ func (f *fleet) settle() {
 	}
 }
 
+type fencedStore struct {
+	shardlog.Store
+	takeovers *atomic.Int64
+}
+
+func (s fencedStore) Open(ctx context.Context, name shardlog.Name) (shardlog.Log, error) {
+	log, err := s.Store.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	l := &fencedLog{Log: log, takeovers: s.takeovers, openedAt: s.takeovers.Load(), failed: make(chan struct{})}
+	l.fail = sync.OnceFunc(func() { close(l.failed) })
+	return l, nil
+}
+
+var errTakenOver = errors.New("another node has taken the log over")
+
+// A fencedLog learns of a takeover only when it tests its fence.
+type fencedLog struct {
+	shardlog.Log
+	takeovers *atomic.Int64
+	openedAt  int64
+	failed    chan struct{}
+	fail      func()
+}
+
+func (l *fencedLog) Failed() <-chan struct{} { return l.failed }
+
+func (l *fencedLog) Err() error {
+	select {
+	case <-l.failed:
+		return errTakenOver
+	default:
+		return l.Log.Err()
+	}
+}
+
+func (l *fencedLog) Fence(ctx context.Context) error {
+	if l.takeovers.Load() == l.openedAt {
+		return l.Log.Fence(ctx)
+	}
+	l.fail()
+	return errTakenOver
+}
+
 // A member is the Cluster of one node.
 type member struct {
 	fleet *fleet
@@ -187,6 +236,11 @@ func (m member) Declare(_ context.Context, d Declared, after int) error {
 }
 
 func (member) Confirm(context.Context) error { return nil }
+
+func (m member) Changed() <-chan struct{} {
+	_, moved := m.fleet.owner(Route{})
+	return moved
+}
 
 func (m member) Own(ctx context.Context, r Route) (context.Context, context.CancelFunc) {
 	tenure, end := context.WithCancel(ctx)

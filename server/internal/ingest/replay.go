@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/warehouse"
 )
 
@@ -94,6 +95,11 @@ func (g *Gateway) withLetters(ctx context.Context, stream string) (*stream, erro
 	}
 	if err != nil {
 		return nil, err
+	}
+	// A cluster's catalog lacks the tables of a stream that it did not declare itself.
+	if st.binding.LetterTable == (schema.Name{}) {
+		return nil, refuse(NotFound, "unknown_stream", "stream %s has left the configuration, so its dead-letter table is not known; "+
+			"declare it again and restart the nodes", st.name)
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, letterWait)
 	defer cancel()

@@ -1,0 +1,31 @@
+package ingest
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestClustersIdleOwnerLearnsOfATakeoverThatItDidNotSee(t *testing.T) {
+	inFleet(t, 1, orders(), func(f *fleet) {
+		taken := func() int { return strings.Count(f.logged.String(), "took the shard") }
+		time.Sleep(time.Minute)
+		f.takeovers.Add(1)
+		f.move(Route{Stream: "another"})
+		time.Sleep(5 * time.Second)
+		f.equal("times taken, after a change of nodes", taken(), 2)
+		f.takeovers.Add(1)
+		time.Sleep(idleFencePause + 5*time.Second)
+		f.equal("times taken, with no change", taken(), 3)
+	})
+}
+
+func TestClusterAsksForTheTablesOfAStreamThatMovedInUnconfigured(t *testing.T) {
+	inFleet(t, 1, orders(), func(f *fleet) {
+		node := f.node(0).gateway
+		f.ok(member{f, 0}.Declare(f.Context(), Declared{Name: "retired", Shards: 1}, 1))
+		f.ok(node.Discover(f.Context()))
+		_, err := node.LetterGroups(f.Context(), "retired")
+		f.contains("the remedy", f.wantError(err, NotFound, "unknown_stream").Message, "declare it again")
+	})
+}
