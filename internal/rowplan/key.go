@@ -34,8 +34,9 @@ func appendCanonical(dst []byte, v format.Value, c *cast.Caster) []byte {
 }
 
 // rowKey builds a row's dedupe key: the first half of the SHA-256 of its parts in the setting's order, each
-// as a four-byte big-endian length and its canonical text. Keys are stored in the log, so none of that may
-// change. The hash is cryptographic because a collision would drop somebody's row.
+// as a four-byte big-endian length, and then its column's name, a zero byte and its canonical text. Keys are
+// stored in the log, so none of that may change. The hash is cryptographic because a collision would drop
+// somebody's row, and the name keeps a new setting from meeting the keys of the old.
 type rowKey struct {
 	parts  [][]byte
 	joined []byte
@@ -55,7 +56,7 @@ func (k *rowKey) set(c *column, sent, stored format.Value, caster *cast.Caster) 
 	} else if v.Type == format.Float {
 		v = cast.FloatValue(cast.ParseFloat(v.Data), &caster.Arena)
 	}
-	k.parts[c.key-1] = caster.Arena.Keep(appendCanonical(caster.Arena.Tail(), v, caster))
+	k.parts[c.key-1] = caster.Arena.Keep(appendCanonical(append(append(caster.Arena.Tail(), c.Name...), 0), v, caster))
 }
 
 func (k *rowKey) sum() [16]byte {

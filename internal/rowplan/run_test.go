@@ -140,8 +140,8 @@ func TestDedupeKeysGoByValue(t *testing.T) {
 		`{"a":"x","b":null,"n":1.5,"t":"2026-01-01T00:00:00Z"}`,
 		`{"a":"x"}`)
 	equal(t, "counts", o.Counts, Counts{Accepted: 2, Deduplicated: 1, Rejected: 2})
-	// Keys are stored. This is: printf '\0\0\0\1x\0\0\0\2yz\0\0\0\0031.5\0\0\0\0312026-01-01T00:00:00+00:00' | sha256sum
-	equal(t, "the key", hex.EncodeToString(o.keys[0][:]), "7aa6812086c3b8f114269386a786e479")
+	// Keys are stored. This is: printf '\0\0\0\3A\0x\0\0\0\4B\0yz\0\0\0\5N\0001.5\0\0\0\33T\0002026-01-01T00:00:00+00:00' | sha256sum
+	equal(t, "the key", hex.EncodeToString(o.keys[0][:]), "a022ac73772194b43e3fa9d4d8f1eb43")
 }
 
 func TestDedupeKeysSurviveWidening(t *testing.T) {
