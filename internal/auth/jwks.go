@@ -51,6 +51,7 @@ type keySet struct {
 	mu             sync.Mutex
 	keys           []jose.JSONWebKey
 	fetched, tried time.Time
+	asked          time.Time     // when the fetch that last ended had begun
 	fetching       chan struct{} // closed when the fetch in progress ends; nil if none is
 	waiting        int           // callers of findNewer
 }
@@ -124,7 +125,7 @@ func (s *keySet) findNewer(ctx context.Context, id string, issued, arrived time.
 	}
 	s.waiting++
 	defer func() { s.waiting-- }()
-	for !s.tried.After(arrived) {
+	for s.asked.Before(arrived) {
 		var due <-chan time.Time
 		if wait := fetchGap - time.Since(s.tried); wait > 0 {
 			due = time.After(wait)
@@ -172,13 +173,14 @@ func (s *keySet) matching(id string) (keys []jose.JSONWebKey) {
 func (s *keySet) refresh() {
 	ctx, cancel := context.WithTimeout(s.life, fetchTimeout)
 	defer cancel()
+	began := time.Now()
 	keys, err := s.fetch(ctx)
 	if err != nil && s.life.Err() == nil {
 		s.authority.options.Logger.Warn("the identity provider's keys cannot be fetched", "error", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.tried = time.Now(); err == nil {
+	if s.asked, s.tried = began, time.Now(); err == nil {
 		s.keys, s.fetched = keys, s.tried
 	}
 	close(s.fetching)

@@ -274,3 +274,22 @@ func TestARefusalOfAProvidersTokenNamesItsCause(t *testing.T) {
 		}
 	})
 }
+
+type slowAnswers struct{ *issuer }
+
+func (s slowAnswers) RoundTrip(r *http.Request) (*http.Response, error) {
+	defer time.Sleep(300 * time.Millisecond)
+	return s.issuer.RoundTrip(r)
+}
+
+func TestAKeyPublishedDuringAFetchWaitsForTheNext(t *testing.T) {
+	rigged(t, func(t *testing.T, r *rig) {
+		old, next := ecKey("1"), ecKey("2")
+		i := withIssuer(r, config.OIDC{JWKSURL: issuerURL + "/keys"}, old)
+		r.provider.keys.transport = slowAnswers{i}
+		go func() { _ = r.write(sign(old, nil), "s", "") }()
+		time.Sleep(100 * time.Millisecond)
+		i.publish(old, next)
+		expect(t, "the new key", r.write(sign(next, claims{"iat": time.Now().Unix()}), "s", ""), allowed)
+	})
+}
