@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -48,7 +49,7 @@ func encodeRow(row any) ([]byte, error) {
 
 // hexFields respells the named fields of an encoded row. Left in base64, some
 // values would pass for hex, and be stored as other bytes.
-func hexFields(line []byte, fields map[string][]byte) ([]byte, error) {
+func hexFields(line []byte, fields map[string][][]byte) ([]byte, error) {
 	if len(fields) == 0 {
 		return line, nil
 	}
@@ -63,8 +64,9 @@ func hexFields(line []byte, fields map[string][]byte) ([]byte, error) {
 		}
 		name, _ := key.(string)
 		// A field of a struct may be hidden by another of its name.
-		var held []byte
-		if data := fields[name]; data != nil && json.Unmarshal(value, &held) == nil && bytes.Equal(held, data) {
+		var data []byte
+		spelled := func(candidate []byte) bool { return bytes.Equal(candidate, data) }
+		if fields[name] != nil && json.Unmarshal(value, &data) == nil && slices.ContainsFunc(fields[name], spelled) {
 			end := int(decoder.InputOffset())
 			respelled = append(respelled, line[copied:end-len(value)]...)
 			respelled, copied = append(hex.AppendEncode(append(respelled, '"'), data), '"'), end
@@ -74,13 +76,13 @@ func hexFields(line []byte, fields map[string][]byte) ([]byte, error) {
 }
 
 // bytesIn returns, by name, the fields of a row that encoding/json spells in base64.
-func bytesIn(row any) (fields map[string][]byte) {
+func bytesIn(row any) (fields map[string][][]byte) {
 	note := func(name string, v reflect.Value) {
 		if v = plainValue(v); v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8 && v.Len() > 0 {
 			if fields == nil {
-				fields = map[string][]byte{}
+				fields = map[string][][]byte{}
 			}
-			fields[name] = v.Bytes()
+			fields[name] = append(fields[name], v.Bytes())
 		}
 	}
 	if row, ok := row.(map[string]any); ok { // This needs no allocation.
@@ -126,18 +128,34 @@ func plainValue(v reflect.Value) reflect.Value {
 var searchedFields sync.Map // by type
 
 // fieldsToSearch returns the fields of a struct that could hold bytes, under their JSON names.
-func fieldsToSearch(t reflect.Type) (fields []reflect.StructField) {
-	if known, ok := searchedFields.Load(t); ok {
-		return known.([]reflect.StructField)
+func fieldsToSearch(t reflect.Type) []reflect.StructField {
+	known, ok := searchedFields.Load(t)
+	if !ok {
+		known, _ = searchedFields.LoadOrStore(t, promotedFields(t, nil, nil))
 	}
-	for _, f := range reflect.VisibleFields(t) {
-		kind, tag := f.Type.Kind(), f.Tag.Get("json")
-		if f.IsExported() && tag != "-" && (kind == reflect.Slice || kind == reflect.Pointer || kind == reflect.Interface) {
-			name, _, _ := strings.Cut(tag, ",")
+	return known.([]reflect.StructField)
+}
+
+// promotedFields includes those that Go hides by name, since JSON goes by their tags.
+func promotedFields(t reflect.Type, index []int, within []reflect.Type) (fields []reflect.StructField) {
+	if slices.Contains(within, t) {
+		return nil
+	}
+	for f := range t.Fields() {
+		inner, kind, tag := f.Type, f.Type.Kind(), f.Tag.Get("json")
+		if kind == reflect.Pointer {
+			inner = inner.Elem()
+		}
+		name, _, _ := strings.Cut(tag, ",")
+		f.Index = slices.Concat(index, f.Index)
+		switch {
+		case tag == "-":
+		case f.Anonymous && name == "" && inner.Kind() == reflect.Struct:
+			fields = append(fields, promotedFields(inner, f.Index, append(within, t))...)
+		case f.IsExported() && (kind == reflect.Slice || kind == reflect.Pointer || kind == reflect.Interface):
 			f.Name = cmp.Or(name, f.Name)
 			fields = append(fields, f)
 		}
 	}
-	searchedFields.Store(t, fields)
 	return fields
 }

@@ -9,7 +9,10 @@ import (
 func TestBytesInARowGoAsHex(t *testing.T) {
 	deadbeef := []byte{0x75, 0xe6, 0x9d, 0x6d, 0xe7, 0x9f} // That is their base64, and also hex.
 	type digest []byte
-	type inner struct{ Sum digest }
+	type inner struct {
+		Sum  digest
+		Text []byte `json:"shadowed"`
+	}
 	type absent struct{ Lost []byte }
 	type row struct {
 		inner
@@ -27,9 +30,9 @@ func TestBytesInARowGoAsHex(t *testing.T) {
 	for want, given := range map[string]any{
 		`{"a":"75e69d6de79f","b":"deadbeef","c":null}`: map[string]any{"a": deadbeef, "b": "deadbeef", "c": nil},
 		`{"\u003c":"01","empty":""}`:                   map[string][]byte{"<": {1}, "empty": {}},
-		`{"Sum":"ff","nested":{"key":"deadbeef"},"key":"75e69d6de79f","Text":"deadbeef","Pointer":"75e69d6de79f","Any":"0102",` +
+		`{"Sum":"ff","shadowed":"d76df8","nested":{"key":"deadbeef"},"key":"75e69d6de79f","Text":"deadbeef","Pointer":"75e69d6de79f","Any":"0102",` +
 			`"None":null,"Raw":"AQ==","IP":"127.0.0.1"}`: &row{
-			inner: inner{digest{0xff}}, Nested: map[string][]byte{"key": deadbeef}, Key: deadbeef, Text: "deadbeef", Pointer: &deadbeef,
+			inner: inner{digest{0xff}, []byte{0xd7, 0x6d, 0xf8}}, Nested: map[string][]byte{"key": deadbeef}, Key: deadbeef, Text: "deadbeef", Pointer: &deadbeef,
 			Any: []byte{1, 2}, Hidden: deadbeef, Raw: json.RawMessage(`"AQ=="`), IP: net.IPv4(127, 0, 0, 1),
 		},
 	} {
