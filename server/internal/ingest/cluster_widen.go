@@ -73,7 +73,7 @@ func (g *Gateway) AnswerWidening(ctx context.Context, c WideningCall) (a Widenin
 	}
 	switch c.Step {
 	case stepLead:
-		if st.binding.Table != c.Table {
+		if st.binding.Table != c.Table || s.meta().Table != c.Table {
 			return a, errWidening(st.name)
 		}
 		err = st.widenHere(ctx, &layout{table: schema.Table{Columns: c.Known}}, c.Columns)
@@ -125,7 +125,10 @@ func (g *Gateway) routes(chosen func(*stream) bool) (routes []Route) {
 // askLeader has the first shard that feeds the table widen it, and learns the result.
 func (st *stream) askLeader(ctx context.Context, l *layout, columns []schema.Column) error {
 	g, table := st.gateway, st.binding.Table
-	leader := g.routes(func(other *stream) bool { return other.binding.Table == table })[0]
+	// A stream that has left the configuration may have had another table last.
+	leader := g.routes(func(other *stream) bool {
+		return other == st || other.binding.Table == table && other.settings().served
+	})[0]
 	_, err := g.callShard(ctx, WideningCall{Step: stepLead, To: leader, Table: table, Columns: columns, Known: l.table.Columns})
 	for _, s := range st.shards() {
 		if err == nil {
@@ -234,7 +237,7 @@ func (s *shard) finishRound(ctx context.Context, m meta) error {
 // alone returns the shard's own part of a widening.
 func (s *shard) alone(columns []schema.Column) *widening {
 	st := s.stream
-	return &widening{table: st.binding.Table, columns: columns, gateway: st.gateway, streams: []*stream{st}, shards: []*shard{s}}
+	return &widening{table: s.meta().Table, columns: columns, gateway: st.gateway, streams: []*stream{st}, shards: []*shard{s}}
 }
 
 // holdFeeders returns nil once no shard can send the table a row.

@@ -165,6 +165,8 @@ func TestClusterDoesNotWidenATableThatAnyStreamMayJoin(t *testing.T) {
 	})
 }
 
+var otherAlone = "streams:\n" + sharedTable[strings.Index(sharedTable, "  other"):]
+
 // tableMoved is sharedTable with one stream on another table.
 func tableMoved(stream string) string {
 	return strings.Replace(sharedTable, stream+": {table: ORDERS", stream+": {table: ELSEWHERE", 1)
@@ -183,6 +185,41 @@ func TestClusterWaitsForTheRowsOfAStreamThatHasLeftTheConfiguration(t *testing.T
 		f.equal("steps taken", f.sql.times("widen-add"), 0)
 		f.ok(f.node(owner).gateway.Resume(f.Context(), "other", Hold{Delivery: true}))
 		f.wantValues(before, []string{"77", "2.5"})
+	})
+}
+
+func TestClusterIsNotLedByAStreamThatLeftForAnotherTable(t *testing.T) {
+	inFleet(t, 1, sharedTable, func(f *fleet) {
+		before := f.sendEverywhere(1, "1")
+		f.settle()
+		f.rollOut(tableMoved("orders"))
+		f.rollOut(otherAlone)
+		held := 0
+		f.sql.locked(func() { f.sql.slow["widen-copy"] = 10 * time.Second })
+		looked := make(chan struct{})
+		time.AfterFunc(5*time.Second, func() {
+			defer close(looked)
+			held = f.shards(func(s *state) bool { return isHeld(s) && s.Meta.Table.Object == "ORDERS" })
+		})
+		f.send(numbered("p", 1, `{"v":2.5}`).to("other"))
+		<-looked
+		f.equal("held shards of the table", held, 1)
+		f.wantValues(before, []string{"2.5"})
+	})
+}
+
+func TestClustersLeaderFinishesOnItsLastTableOnceItHasLeftTheConfiguration(t *testing.T) {
+	inFleet(t, 1, tableMoved("orders"), func(f *fleet) {
+		f.rollOut(sharedTable)
+		before, last := f.sendEverywhere(1, "1"), moment{statement: "widen-rename-new"}
+		f.sql.on(last, func() error { return errUnreachable })
+		owner, _ := f.owner(Route{"other", 0, 1})
+		_, err := f.node(owner).gateway.Append(f.Context(), numbered("p", 1, `{"v":2.5}`).to("other"))
+		f.wantError(err, Unavailable, "widening")
+		f.rollOut(otherAlone)
+		f.sql.on(last, nil)
+		f.send(numbered("p", 1, `{"v":2.5}`).to("other"))
+		f.wantValues(before, []string{"2.5"})
 	})
 }
 
