@@ -402,10 +402,14 @@ func (s *shard) finish(ctx context.Context, t *task) (*frame, error) {
 	t.shard, t.id = s, s.newID()
 	rechecked := false
 	for {
-		var err error
-		if t.layout, err = st.currentLayout(ctx); err != nil {
+		l, err := st.currentLayout(ctx)
+		if err != nil {
 			return nil, err
 		}
+		if t.layout != nil && t.layout.settings != l.settings {
+			t.frozen = nil // What becomes of such rows depends on the settings.
+		}
+		t.layout = l
 		if t.dedupes != (t.layout.settings.Dedupe != nil) {
 			return nil, errAgain
 		}

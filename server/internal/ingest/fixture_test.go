@@ -37,11 +37,16 @@ func TestWriteFixture(t *testing.T) {
 			}
 		}
 		w.shutDown()
-		w.edit(dataDir, func(name string, data []byte) {
-			name = filepath.Join(dir, name[len(dataDir):])
-			w.ok(os.MkdirAll(filepath.Dir(name), 0o755))
-			w.ok(os.WriteFile(name, data, 0o644))
-		})
+		w.copyOut(dir)
+	})
+}
+
+// copyOut puts the world's data in a real folder.
+func (w *world) copyOut(dir string) {
+	w.edit(dataDir, func(name string, data []byte) {
+		name = filepath.Join(dir, name[len(dataDir):])
+		w.ok(os.MkdirAll(filepath.Dir(name), 0o755))
+		w.ok(os.WriteFile(name, data, 0o644))
 	})
 }
 

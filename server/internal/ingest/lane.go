@@ -158,6 +158,8 @@ type laneReader struct {
 	offset offset   // where a pass after that position should start
 	buf    *[]byte
 	yield  func(channels.Chunk) bool
+	// looking says that the chunks are not to be sent, so none waits for its turn.
+	looking bool
 
 	head    placement
 	stopped bool
@@ -192,7 +194,7 @@ func (r *laneReader) visit(reader shardlog.Reader, rec shardlog.Record) error {
 	if err := r.lane.noteGap(r.after, h.first-1); err != nil {
 		return err
 	}
-	if h.after != 0 && r.lane.mustWait(h) {
+	if h.after != 0 && !r.looking && r.lane.mustWait(h) {
 		r.stopped = true
 		return nil
 	}

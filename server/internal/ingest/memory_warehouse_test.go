@@ -342,6 +342,14 @@ func (s sqlSession) CreatePipe(ctx context.Context, pipe, table schema.Name, _ b
 
 func (s sqlSession) RowIDs(ctx context.Context, table schema.Name, column, from, to string, yield func(string)) error {
 	return s.exec(ctx, "select", table, func(name store.Name) {
+		if column == "ID" { // Letters can be deleted.
+			for _, r := range s.letterRows(name) {
+				if !r.deleted && from <= r.ID && r.ID <= to {
+					yield(r.ID)
+				}
+			}
+			return
+		}
 		for _, row := range s.tables.Rows(name) {
 			if id := text(row, column); from <= id && id <= to {
 				yield(id)

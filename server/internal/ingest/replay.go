@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/channels"
 	"github.com/sluice/sluice/internal/schema"
 	"github.com/sluice/sluice/internal/warehouse"
 )
@@ -19,7 +20,8 @@ const letterWait = 15 * time.Second
 
 // A letter is settled once, whoever asks and whatever crashes:
 //
-//  1. Under its shard's replaying turn, read it from the table.
+//  1. Under its shard's replaying turn, read it from the table, and wait until
+//     its channel knows that it is there.
 //  2. Unless the state has its id, log one batch that holds its rows and its id.
 //  3. Delete it from the table.
 //  4. Log that the id can be forgotten.
@@ -179,6 +181,9 @@ func (s *shard) settlePage(ctx context.Context, q LetterQuery, purge bool, repor
 	if err != nil || len(pieces) == 0 {
 		return "", err
 	}
+	if err := s.awaitSentLetters(ctx); err != nil {
+		return "", err
+	}
 	letters := slices.DeleteFunc(joinPieces(pieces), func(l *storedLetter) bool { return !l.whole })
 	if purge {
 		err = s.purge(ctx, letters, report)
@@ -192,6 +197,25 @@ func (s *shard) settlePage(ctx context.Context, q LetterQuery, purge bool, repor
 		s.stream.nudged.raise()
 	}
 	return pieces[len(pieces)-1].ID, err
+}
+
+// awaitSentLetters returns nil once no letter that the table may have shown is in
+// doubt. One that is would be missed after its delete, sent again and settled twice.
+func (s *shard) awaitSentLetters(ctx context.Context) error {
+	s.mu.Lock()
+	sent := min(s.state.Letters.Mark.Reserved, s.state.Letters.Assigned)
+	if l := s.letters.lane; l != nil && l.channel.Status().State == channels.Halted {
+		sent = s.state.Letters.Assigned // A restored log has forgotten what it sent.
+	}
+	s.mu.Unlock()
+	waitCtx, cancel := context.WithTimeout(ctx, letterWait)
+	defer cancel()
+	err := s.awaitLetters(waitCtx, sent)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return refuse(Unavailable, "dead_letters_unavailable", "some dead letters of stream %s are not known to be in their table yet; "+
+			"see their channel in the stream's status, and try again once it has none pending", s.stream.name)
+	}
+	return err
 }
 
 // removeSettled deletes the letters that the log has settled. The caller holds

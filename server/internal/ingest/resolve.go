@@ -126,7 +126,7 @@ func (l *lane) doubtful(ctx context.Context, mark channels.Mark, how Resolution)
 }
 
 func (l *lane) chunksAfter(ctx context.Context, after position, yield func(channels.Chunk) bool) error {
-	r := laneReader{lane: l, after: after, buf: new([]byte), yield: yield}
+	r := laneReader{lane: l, after: after, buf: new([]byte), yield: yield, looking: true}
 	return retryTrimmed(func() error {
 		r.offset, _ = l.bounds()
 		return r.run(ctx, 0)

@@ -199,13 +199,16 @@ func (s *shard) bind() error {
 	case m.Epoch == 0: // It is new, or a repair gave up what it was bound to.
 	case m.Table != want.Table && !s.state.delivered():
 		return refusal(m.Table, want.Table)
-	case m.Table != want.Table && m.leading() && m.Round != 0 && m.Swapped == m.Round:
+	case m.Table != want.Table && m.leading() && (m.Round == 0 || m.Swapped == m.Round):
 		return bindError{fmt.Errorf("it is swapping a column of %s, and the configuration now names %s: "+
 			"go back to the earlier setting until the stream is no longer widening", m.Table, want.Table)}
 	case m.Pipe != want.Pipe && slices.ContainsFunc(s.state.Lanes, inDoubt):
 		return refusal(m.Pipe, want.Pipe)
 	case m.LetterTable != want.LetterTable && inDoubt(&s.state.Letters):
 		return refusal(m.LetterTable, want.LetterTable)
+	case m.LetterTable != want.LetterTable && (len(s.state.settled) > 0 || s.state.AwaitsSchema != 0 && s.state.Letters.done() > 0):
+		return bindError{fmt.Errorf("it has dead letters in %s that it has yet to replay or delete, and the configuration now names %s: "+
+			"go back to the earlier setting until the log has no more warnings about them, or use a new stream name", m.LetterTable, want.LetterTable)}
 	}
 	if m.Table != want.Table {
 		m.Columns, m.Widening, m.Leader = nil, nil, Route{}
