@@ -150,3 +150,38 @@ func TestVerifyAfterARestoreLooksPastAProducersMove(t *testing.T) {
 		w.wantDeliveredInAnyOrder(span(1, 24)...)
 	})
 }
+
+func TestTableDroppedInTheMiddleOfASwapIsMadeAgain(t *testing.T) {
+	inWorld(t, wildcard, func(w *world) {
+		goOn := stopMidSwap(w)
+		w.sql.locked(func() {
+			w.sql.drop(tableName("orders"))
+			clear(w.sql.swaps)
+		})
+		goOn()
+		w.persist(plain(`{"v":3.75}`))
+		w.wantValues("V", "3.75")
+	})
+}
+
+func TestPurgeLeavesTheLettersThatComeAfterIt(t *testing.T) {
+	inWorld(t, orders(), func(w *world) {
+		const before, after = 12, 200
+		for range before {
+			w.send(plain(badRow))
+		}
+		w.settle()
+		sent := make(chan struct{})
+		go func() {
+			defer close(sent)
+			for range after {
+				time.Sleep(50 * time.Millisecond)
+				_, _ = w.try(plain(badRow))
+			}
+		}()
+		w.sql.locked(func() { w.sql.slow["delete"] = time.Second })
+		w.equal("purged", w.purge(LetterFilter{}).Purged, uint64(before))
+		<-sent
+		w.equal("left", len(w.letters()), after)
+	})
+}

@@ -158,17 +158,26 @@ func (st *stream) letterError(err error) error {
 func (s *shard) settle(ctx context.Context, filter LetterFilter, purge bool, report *Replayed) error {
 	q := s.stream.letterQuery(filter)
 	q.Shard, q.Shards = s.index, len(s.stream.slots)
+	// Letters that come after the call are left alone, or it might never end.
+	tag := s.log.ID()[:logTagDigits]
+	later := idRange{idPrefix(s.log.ID(), s.newID()), tag + "."} // A dot follows the hyphen of every id.
 	for {
-		last, err := s.settlePage(ctx, q, purge, report)
+		last, err := s.settlePage(ctx, q, later, purge, report)
 		if err != nil || last == "" {
 			return err
 		}
-		q.After = last
+		if q.After = last; later.has(last) {
+			q.After = later.to
+		}
 	}
 }
 
+type idRange struct{ from, to string }
+
+func (r idRange) has(id string) bool { return r.from <= id && id < r.to }
+
 // settlePage returns the id of the last letter that it read, if any.
-func (s *shard) settlePage(ctx context.Context, q LetterQuery, purge bool, report *Replayed) (string, error) {
+func (s *shard) settlePage(ctx context.Context, q LetterQuery, later idRange, purge bool, report *Replayed) (string, error) {
 	if err := s.replaying.take(ctx); err != nil {
 		return "", err
 	}
@@ -184,7 +193,7 @@ func (s *shard) settlePage(ctx context.Context, q LetterQuery, purge bool, repor
 	if err := s.awaitSentLetters(ctx); err != nil {
 		return "", err
 	}
-	letters := slices.DeleteFunc(joinPieces(pieces), func(l *storedLetter) bool { return !l.whole })
+	letters := slices.DeleteFunc(joinPieces(pieces), func(l *storedLetter) bool { return !l.whole || later.has(l.ID) })
 	if purge {
 		err = s.purge(ctx, letters, report)
 	} else {
@@ -213,7 +222,7 @@ func (s *shard) awaitSentLetters(ctx context.Context) error {
 	err := s.awaitLetters(waitCtx, sent)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return refuse(Unavailable, "dead_letters_unavailable", "some dead letters of stream %s are not known to be in their table yet; "+
-			"see their channel in the stream's status, and try again once it has none pending", s.stream.name)
+			"resume delivery if it is paused, or see their channel in the stream's status, and try again once it has none pending", s.stream.name)
 	}
 	return err
 }

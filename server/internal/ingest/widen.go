@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/schema"
+	"github.com/sluice/sluice/internal/warehouse"
 )
 
 const (
@@ -246,7 +247,16 @@ func (w *widening) swap(ctx context.Context) error {
 		}
 		w.streams[0].logger.Info("widened a column", "table", w.table.String(), "column", c.Name, "type", c.Type.String())
 	}
-	if err := w.describe(ctx); err != nil {
+	err := w.describe(ctx)
+	if st := w.streams[0]; errors.Is(err, warehouse.ErrNotFound) && st.settings().Create {
+		// The swap went with its table. One that is only hidden from the role cannot be made.
+		st.logger.Warn("the table was dropped in the middle of a widening", "table", w.table.String())
+		err = st.alter(ctx, &st.lookFailed, func(ctx context.Context) error { return st.create(ctx, w.shards[0].meta().Columns) })
+		if err == nil {
+			refusal, err = nil, w.describe(ctx)
+		}
+	}
+	if err != nil {
 		return errors.Join(refusal, err)
 	}
 	return errors.Join(refusal, w.hold(ctx, nil))
