@@ -130,10 +130,10 @@ func (s *sender) run(ctx context.Context, list []inputs.Input) (err error) {
 	}
 	defer s.gateway.Close()
 	var uncommitted []inputs.Input
-	for _, in := range list {
+	for i, in := range list {
 		var committed bool
 		if committed, err = s.send(ctx, in); err != nil {
-			err = s.explain(in, err)
+			err = s.explainAgain(list[i:], s.explain(in, err))
 			break
 		}
 		if !committed {
@@ -231,6 +231,7 @@ func (s *sender) resume(in inputs.Input, reader *inputs.Reader, status client.St
 	}
 	if err = reader.Resume(token); err == nil {
 		s.report.resumed()
+		err = s.refuseOvertaken(in, token)
 	} else if errors.Is(err, inputs.ErrReplaced) && s.replaced {
 		if err = reader.Rewind(status.MaxBatchBytes); err == nil {
 			err = s.refuseLoaded(in, reader, status.MaxBatchBytes)
@@ -264,6 +265,9 @@ func (s *sender) explain(in inputs.Input, err error) error {
 			"  - if its rows are all new, run this again with --replaced, which sends it whole;\n"+
 			"  - if it is the old file with changes, put only the new rows in a file of another name, and send that;\n"+
 			"  - or put the earlier file back, and it resumes.")
+	case errors.Is(err, format.ErrLineGrew):
+		return withRemedy(stopped, "Nothing was sent from it now. The start of that row was taken for all of it, and may be in the table or a dead letter:\n"+
+			"delete it there, put that row and those after it in a file of another name, and send that.")
 	case errors.Is(err, errLoadedInBulk):
 		return withRemedy(stopped, "Files and streaming do not know each other's rows. Go on with --bulk, or add --again to send it whole all the same.")
 	case errors.Is(err, client.ErrFenced):
@@ -277,6 +281,26 @@ func (s *sender) explain(in inputs.Input, err error) error {
 		return withRemedy(stopped, "The rows counted above are stored, and a pipe cannot resume: sending them again would store them twice.")
 	}
 	return withRemedy(stopped, "The rows counted above are stored. Run this again, without --again, to go on after them.")
+}
+
+// explainAgain names the files that a stopped run with --again did not reach,
+// which a run without it would pass over. The first of left is the one that stopped.
+func (s *sender) explainAgain(left []inputs.Input, err error) error {
+	if s.report.current().batches > 0 {
+		left = left[1:]
+	}
+	if !s.again || len(left) == 0 {
+		return err
+	}
+	var remedy strings.Builder
+	if earlier, ok := errors.AsType[remedyError](err); ok {
+		remedy.WriteString(earlier.remedy + "\nDo that for this file alone. ")
+	}
+	remedy.WriteString("These files were not begun, and still need --again:")
+	for _, in := range left {
+		remedy.WriteString("\n  " + printable(in.Label()))
+	}
+	return withRemedy(err, remedy.String())
 }
 
 // unprefixed drops the SDK's name from its errors, since report adds ours.

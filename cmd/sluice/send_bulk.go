@@ -77,9 +77,9 @@ func (s *sender) runBulk(ctx context.Context, list []inputs.Input) error {
 	if err != nil {
 		return err
 	}
-	for _, in := range list {
+	for i, in := range list {
 		if err = s.load(ctx, loader, in); err != nil {
-			err = s.explainBulk(in, err, cfg.Snowflake)
+			err = s.explainAgain(list[i:], s.explainBulk(in, err, cfg.Snowflake))
 			break
 		}
 	}
@@ -149,6 +149,18 @@ func (s *sender) refuseLoaded(in inputs.Input, reader *inputs.Reader, maxBytes i
 		}
 		if errors.Is(err, inputs.ErrReplaced) && s.replaced {
 			err = reader.Rewind(maxBytes)
+		}
+	}
+	return err
+}
+
+// refuseOvertaken is for a file that is about to be streamed on from a token,
+// which --bulk --again may have gone past since.
+func (s *sender) refuseOvertaken(in inputs.Input, token inputs.Token) error {
+	claims, err := bulk.JournalAt(s.files.journal).Claims(s.stream, in)
+	for _, c := range claims {
+		if c.Streamed == token.String() && c.Token.Offset > token.Offset {
+			return fmt.Errorf("%w, into %s", errLoadedInBulk, c.Target)
 		}
 	}
 	return err

@@ -105,6 +105,8 @@ func (j Journal) holds(in inputs.Input) bool {
 type Claim struct {
 	Target string
 	Token  inputs.Token
+	// Streamed is the gateway's token for the path at the time, if it had one.
+	Streamed string
 }
 
 // Claims returns what the journal knows of a file in a stream. It takes no lock.
@@ -125,9 +127,9 @@ func (j Journal) Claims(stream string, in inputs.Input) (claims []Claim, err err
 		case err != nil:
 			return nil, err
 		case r.Loaded != nil:
-			claims = append(claims, Claim{r.Target, r.Loaded.Token})
+			claims = append(claims, Claim{r.Target, r.Loaded.Token, r.Streamed})
 		case r.Part != nil:
-			claims = append(claims, Claim{r.Target, r.Part.End.Token})
+			claims = append(claims, Claim{r.Target, r.Part.End.Token, r.Streamed})
 		}
 	}
 	return claims, nil

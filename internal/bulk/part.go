@@ -44,10 +44,19 @@ func (j *job) recover(ctx context.Context) error {
 			return err
 		}
 	}
-	if column := j.entry.Widening; column != nil {
-		return j.widen(ctx, *column)
+	to := j.entry.Widening
+	if to == nil {
+		return nil
 	}
-	return nil
+	if !j.options.Alone {
+		// While the column has its old type no swap has begun, and it can be given up.
+		table, err := j.describe(ctx)
+		if column, has := table.Column(to.Name); err == nil && has && !warehouse.Holds(column.Type, to.Type) {
+			j.entry.Widening = nil
+			return j.entry.save()
+		}
+	}
+	return j.widen(ctx, *to)
 }
 
 // deliver takes the journal's part through its remaining steps.

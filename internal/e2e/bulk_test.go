@@ -61,6 +61,14 @@ func TestAFileKeepsTheModeThatItBeganIn(t *testing.T) {
 	}
 	equal(t, "table", idsOf(g, "t"), "14 rows, 14 ids")
 
+	// --again may change the mode, which the file then keeps to.
+	path := WriteFile(t, "log.ndjson", numberedRows(1, 1))
+	send := "send t " + path + " --journal " + t.TempDir()
+	operate(t, g, send, 0, "1 row accepted")
+	overwrite(t, path, numberedRows(1, 2))
+	operate(t, g, send+bulk+" --again", 0, "2 rows accepted")
+	operate(t, g, send, 1, "do not know each other's rows", "0 rows accepted")
+
 	g.Kill()
 	operate(t, g, "send t "+WriteFile(t, "new.ndjson", "{}")+bulk+" --journal "+t.TempDir(), 1, "ask the gateway", "--url ''")
 }

@@ -68,6 +68,27 @@ func TestSendKnowsAFileByItsPathAndItsBytes(t *testing.T) {
 	equal(t, "after --again", idsOf(g, "t"), "34 rows, 20 ids")
 }
 
+func TestSendDoesNotDoubleATableWhoseLastRowGrew(t *testing.T) {
+	t.Parallel()
+	g, path := StartDev(t, ""), WriteFile(t, "live.csv", "id,amount\n1,100\n2,2")
+	operate(t, g, "send t --replaced "+path, 0, "2 rows accepted")
+	overwrite(t, path, "id,amount\n1,100\n2,200\n3,300\n")
+	operate(t, g, "send t --replaced "+path, 1, "has grown since", "a file of another name", "0 rows accepted")
+}
+
+func TestAStoppedRunWithAgainNamesTheFilesThatStillNeedIt(t *testing.T) {
+	t.Parallel()
+	g, folder := StartDev(t, ""), t.TempDir()
+	for name, text := range map[string]string{"a.json": `{"id":1}`, "b.json": `[{"id":2},`, "c.json": `{"id":3}`} {
+		overwrite(t, filepath.Join(folder, name), text)
+	}
+	said := Run(t, "send", "t", folder, "--again", "--url", g.URL).Stderr
+	_, left, _ := strings.Cut(said, "still need --again:")
+	if !strings.Contains(left, "c.json") || strings.Contains(left, "a.json") {
+		t.Errorf("it said:\n%s", said)
+	}
+}
+
 func TestAKilledSendResumes(t *testing.T) {
 	t.Parallel()
 	// With delivery paused, the disk budget holds the first run part of the way through.

@@ -41,6 +41,7 @@ type Position struct {
 	Partial      int64 `json:"partial,omitempty"`
 	PartialLines int64 `json:"partial_lines,omitempty"`
 
+	OpenQuote   bool   `json:"open_quote,omitempty"`    // CSV: a quote was still open where the source ended
 	Dialect     string `json:"dialect,omitempty"`       // CSV: the decisions made for the whole file
 	HeaderAt    int    `json:"header_at,omitempty"`     // CSV: where the header begins
 	BlockBytes  int64  `json:"block_bytes,omitempty"`   // Avro: the size of the block before Offset, if only partly taken
@@ -66,7 +67,8 @@ type Piece struct {
 // The errors of a source that is no longer what a Position was taken from.
 var (
 	ErrShorter  = errors.New("it is shorter than the part already sent")
-	ErrLineGrew = errors.New("its last line had no line break when it was sent, and has grown since")
+	ErrChanged  = errors.New("the part that was sent has changed")
+	ErrLineGrew = errors.New("its last row had not ended when it was sent, and has grown since")
 	ErrRowGrew  = errors.New("its last row was half written when it was sent, and has grown since")
 )
 
@@ -123,11 +125,14 @@ func (s *Splitter) Resume(at Position) error {
 	if err := s.cutter.resume(at); err != nil {
 		return err
 	}
-	if err := s.skipTo(at.Offset); err != nil || !at.Unterminated {
+	if err := s.skipTo(at.Offset); err != nil || !at.Unterminated && !at.OpenQuote {
 		return err
 	}
-	text, _, err := s.peekText(4)
-	if err == nil && len(text) > 0 && !isBreak(text[0]) {
+	text, _, err := s.peekText(sampleBytes)
+	if s.spec.Kind == JSON {
+		text = bytes.TrimLeft(text, " \t")
+	}
+	if err == nil && (at.Unterminated && len(text) > 0 && !isBreak(text[0]) || at.OpenQuote && bytes.IndexByte(text, '"') >= 0) {
 		return ErrLineGrew
 	}
 	return err

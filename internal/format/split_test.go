@@ -123,6 +123,9 @@ func TestAGrownFileGivesOnlyItsNewRows(t *testing.T) {
 		{`[{"a":1}]`, `[{"a":1},{"a":2}]`, "2 {\"a\":2}\n", false, nil},
 		{"a;b\n1;2,5", "a;b\n1;2,5\n2;1.234,5\n3;7.5\n4;1,234\n", "3 {\"a\":2,\"b\":1234.5}\n4 {\"a\":3,\"b\":7.5}\n5 {\"a\":4,\"b\":1.234}\n", true, nil},
 		{"a,b\n1,2", "a,b\n1,25\n", "", true, ErrLineGrew},
+		{`{"a":1}`, "{\"a\":1} \n{\"a\":2}\n", "2 {\"a\":2}\n", true, nil},
+		{"a,b\n1,2\n3,\"x\n", "a,b\n1,2\n3,\"x\n4,5\ny\"\n", "", false, ErrLineGrew},
+		{"a,b\n1,2\n3,\"x\n", "a,b\n1,2\n3,\"x\n4,5\n", "4 {\"a\":4,\"b\":5}\n", false, nil},
 		{"a,b\n1,2\n3,4\n", "a,b\n1,2\n", "", false, ErrShorter},
 	} {
 		first, err := splitAll(strings.NewReader(c.before), SplitOptions{}, Position{})

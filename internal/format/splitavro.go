@@ -46,6 +46,9 @@ func (c *avroCutter) resume(at Position) error {
 	for c.at.RowsOfBlock < at.RowsOfBlock && c.left > 0 && err == nil {
 		_, err = c.nextDatum()
 	}
+	if errors.As(err, new(*Error)) {
+		return ErrChanged // That block could be read when it was sent.
+	}
 	return err
 }
 

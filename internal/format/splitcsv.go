@@ -64,6 +64,7 @@ func (c *csvCutter) resume(at Position) error {
 type records struct {
 	text          []byte
 	filled, dated bool // some record is not blank; some cell is a date that reads both ways
+	open          bool // the source ended within a quote
 }
 
 func (c *csvCutter) next() (Piece, error) {
@@ -117,7 +118,7 @@ func (c *csvCutter) wholeRecords(text []byte, last, full bool) (found records) {
 		if !last && (!ended || s.ranOff && (!full || s.start > 0)) {
 			break
 		}
-		found.text, found.filled = text[:s.pos], found.filled || !s.blank()
+		found.text, found.filled, found.open = text[:s.pos], found.filled || !s.blank(), last && s.ranOff && s.pos == len(text)
 		for i := 0; i < len(s.cells) && !found.dated && c.seeksDate(); i++ {
 			_, found.dated = orderOfDate(s.trimmed(i))
 		}
@@ -147,7 +148,7 @@ func (c *csvCutter) piece(found records) (Piece, error) {
 	c.out = append(c.out, rows...)
 	p.Data = c.out
 	c.at.Rows += int64(countBreaks(rows))
-	c.at.Unterminated = !isBreak(found.text[len(found.text)-1])
+	c.at.Unterminated, c.at.OpenQuote = !isBreak(found.text[len(found.text)-1]), found.open
 	return p, c.consumeText(found.text)
 }
 

@@ -148,16 +148,16 @@ func (r *Reader) Resume(t Token) error {
 	err := r.splitter.Resume(t.Position)
 	grew := errors.Is(err, format.ErrLineGrew) || errors.Is(err, format.ErrRowGrew)
 	switch {
-	case errors.Is(err, format.ErrShorter):
+	case errors.Is(err, format.ErrShorter), errors.Is(err, format.ErrChanged):
 		return fmt.Errorf("%w: %w", ErrReplaced, err)
 	case err != nil && !grew:
 		return err
 	case r.sum() != t.Hash:
-		return fmt.Errorf("%w: the part that was sent has changed", ErrReplaced)
+		return fmt.Errorf("%w: %w", ErrReplaced, format.ErrChanged)
 	case !grew:
 		return nil
 	case t.Partial == 0:
-		return fmt.Errorf("%w: %w", ErrReplaced, err)
+		return err // It is the same file, so sending it whole would double its rows.
 	}
 	// The half row was refused, so the whole one has yet to be stored.
 	if err := r.Rewind(r.options.MaxBytes); err != nil {

@@ -3,6 +3,7 @@ package inputs
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -147,5 +148,29 @@ func TestAChangeInAnOpenObjectIsAReplacement(t *testing.T) {
 		if err := f.send(plain(after)); !errors.Is(err, ErrReplaced) {
 			t.Errorf("%q: %v", after, err)
 		}
+	}
+}
+
+func TestAnAvroFileReplacedAfterAStopWithinABlockIsAReplacement(t *testing.T) {
+	const rows, sync = 600, "0123456789abcdef"
+	f := newGrowingFile(t)
+	open := func(width int) *Reader {
+		text := func(b []byte, s string) []byte { return append(binary.AppendVarint(b, int64(len(s))), s...) }
+		file := text(text(binary.AppendVarint([]byte("Obj\x01"), 1), "avro.schema"), `{"type":"record","name":"r","fields":[{"name":"s","type":"string"}]}`)
+		file = append(append(file, 0), sync...)
+		block := bytes.Repeat(text(nil, strings.Repeat("x", width)), rows)
+		for range 50 {
+			file = append(text(binary.AppendVarint(file, rows), string(block)), sync...)
+		}
+		f.must(os.WriteFile(f.path, file, 0o600))
+		r, err := Open(t.Context(), Input{Name: "rows.avro", Path: f.path}, Options{})
+		f.must(err)
+		t.Cleanup(r.Close)
+		return r
+	}
+	_, token, err := open(100).Next()
+	f.must(err)
+	if err := open(90).Resume(token); token.RowsOfBlock == 0 || !errors.Is(err, ErrReplaced) {
+		t.Errorf("from %s: %v", token, err)
 	}
 }
