@@ -72,6 +72,10 @@ func TestABadLineCostsOnlyItself(t *testing.T) {
 	table(t, text, CSVOptions{})
 }
 
+func TestALineIsNotRefusedForABrokenQuoteOnALaterOne(t *testing.T) {
+	wantRows(t, table(t, "a,b\n1, \"x\ny\",\"z\n2,w\n", CSVOptions{}), `{"a":1,"b":" \"x"}`, "!invalid_csv", `{"a":2,"b":"w"}`)
+}
+
 func TestAnUnreadableTableNamesTheCause(t *testing.T) {
 	for text, words := range map[string]string{
 		"1,Ana\n2,Bo\n":                   "names the columns",
@@ -138,6 +142,7 @@ func FuzzCSV(f *testing.F) {
 	f.Add([]byte("Title\r\n\r\na;b;\r\n1,5;\"x\"\"\ny\";\nZo\xeb;\\N;\n"))
 	f.Add([]byte("sep=, decimal=comma encoding=utf-8\n\"a\", \"b\"\n1, \"\"\n"))
 	f.Add([]byte("  \"\n\"0\n\""))
+	f.Add([]byte(",A\n0, \"\n\",\""))
 	f.Add([]byte("\"a\tb\n\"0\t1\n\"\t2"))
 	f.Add([]byte(markedUTF16("a\tb\n\"1\t2\n")))
 	f.Fuzz(func(t *testing.T, data []byte) { fuzzBatch(t, data, Spec{Kind: CSV}) })

@@ -68,11 +68,15 @@ func (s *csvScanner) next() bool {
 		text = text[:nextBreak(text, s.start)]
 	}
 	for i := s.start; ; i++ {
-		var c cell
-		if c, i = s.cell(text, i); s.broken {
-			s.end = nextBreak(text, s.start)
+		c, end := s.cell(text, i)
+		if s.broken {
+			if s.end = nextBreak(text, s.start); s.end < i {
+				// The fault is on a later line. failedAt now has this one read alone, as a replay would read it.
+				return s.next()
+			}
 			break
 		}
+		i = end
 		if quoted = quoted || c.quoted; len(s.cells) <= maxCells {
 			s.cells = append(s.cells, c)
 		}
