@@ -116,6 +116,9 @@ func (j *copyJob) run(ctx context.Context) error {
 }
 
 func (j *copyJob) hasUnreadRows(ctx context.Context) (bool, error) {
+	if err := j.awaitEarlierRows(ctx); err != nil {
+		return false, err
+	}
 	for worker := range j.state.Copy.Workers {
 		at, _, err := loadRecord[copyCursor](ctx, j.worker(worker))
 		if err != nil || at.Copy != j.position().String() || !at.Done {
@@ -123,6 +126,24 @@ func (j *copyJob) hasUnreadRows(ctx context.Context) (bool, error) {
 		}
 	}
 	return j.state.awaitsCopy(), nil
+}
+
+// awaitEarlierRows waits until Snowflake has what the workers stored before a break, and fails if a repair gave any of
+// it up. Opening a worker would tell of that only once, and the answer could be lost before the copy had started again.
+func (j *copyJob) awaitEarlierRows(ctx context.Context) error {
+	if !j.resumes() {
+		return nil
+	}
+	for worker := range j.state.Copy.Workers {
+		err := j.awaitProducer(ctx, j.workerSuffix(worker), func(status intake.ProducerStatus) (bool, error) {
+			at, err := parseToken[copyCursor](status.OffsetToken)
+			return at.Copy != j.position().String() || status.CommittedSequence == status.LastSequence, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // read stores the rows that are yet to be copied.
