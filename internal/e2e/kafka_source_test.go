@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/sluice/sluice/internal/intake"
 )
 
 const (
@@ -439,4 +441,34 @@ func TestStreamSkipsNothingThatAFormerOneReadIntoOtherTables(t *testing.T) {
 	r.produce(idRecords(16, 20, 1)...)
 	Eventually(t, "the last record is in", func() bool { return g.Value("SELECT MAX(id) FROM green_orders") == "20" })
 	equal(t, "rows received", g.Settle("green").Received, 20)
+}
+
+func TestUndoneRenameFindsATableThatTableFromMadeAndItsLogDoesNotKnow(t *testing.T) {
+	r, _ := newTopicRig(t, 1)
+	named := func(name, tables, more string) string {
+		return fmt.Sprintf("kafka_sources: {%[1]s: {brokers: [%[2]s], interval: 100ms, topics: [orders], stream: %[1]s, %[4]s}}\n"+
+			"streams: {%[1]s: {create: true, %[3]s}}", name, r.broker, tables, more)
+	}
+	const fromRows = `routes: [{table_from: "'ORDERS'"}]`
+	g := StartGateway(t, r.Account, "streams: {green: {create: true, on_new_field: add, "+fromRows+"}}")
+	operate(t, g, "send green --wait "+WriteFile(t, "a.ndjson", `{"id":1}`+"\n"), 0)
+	reloadWith(t, g, "streams: {other: {create: true}}")
+	operate(t, g, "stream remove green", 0)
+	reloadWith(t, g, named("green", "on_new_field: add, "+fromRows, ""))
+	awaitStream(t, g, "green", "has a position", func(s sourcedStatus) bool { return hasPosition(g, "green") })
+	r.caughtUp(g, "green", 0)
+
+	reloadWith(t, g, named("blue", "on_new_field: add, table: ORDERS", ""))
+	r.produce(idRecords(2, 10, 1)...)
+	r.caughtUp(g, "blue", 9)
+	reloadWith(t, g, named("green", "on_new_field: add, "+fromRows, ""))
+	status := awaitStream(t, g, "green", "pauses or reads", func(s sourcedStatus) bool { return s.State == "blocked" || s.Rows.Committed > 0 })
+	equal(t, "the table", ordersIDs(g), "10 rows, 10 ids")
+	contains(t, status.Cause, "stream blue has read")
+}
+
+func hasPosition(g *Gateway, stream string) bool {
+	var page intake.ProducerPage
+	g.Get("/v1/streams/"+stream+"/producers", &page)
+	return len(page.Producers) > 0 && page.Producers[0].LastSequence > 0
 }

@@ -112,6 +112,29 @@ func TestSendAsksAgainAfterAStartIfATableCouldNotBeSearched(t *testing.T) {
 	equal(t, "the tables were asked again", sentRecord(g) != unsearched, true)
 }
 
+func TestSendRidesOutAnOutageThoughItsTableHasNoMarksAndWasOnceReplaced(t *testing.T) {
+	t.Parallel()
+	snowflake := StartEmulator(t)
+	g := StartGateway(t, snowflake.Account, "streams: {t: {}}")
+	g.SQL("CREATE TABLE t (id INT)")
+	g.Restart()
+	file := func(id int) string {
+		return " --retry-for 1ms " + WriteFile(t, "a.ndjson", fmt.Sprintf(`{"id":%d}`+"\n", id))
+	}
+	operate(t, g, "send t --wait"+file(1), 0)
+	g.Stop()
+	g.SQL("CREATE OR REPLACE TABLE t (id INT)")
+	g.Start()
+	operate(t, g, "send t --wait"+file(2), 0)
+	g.Restart()
+	operate(t, g, "send t --wait"+file(3), 0)
+
+	snowflake.Stop()
+	g.Kill()
+	g.Start()
+	operate(t, g, "send t"+file(4), 0, "1 row accepted")
+}
+
 func TestSendFindsARestoreByAChannelThatTheBackupNeverUsed(t *testing.T) {
 	t.Parallel()
 	const routes = `streams: {t: {create: true, on_new_field: add, routes: [{when: "id < 10", table: low}, {table: high}]}}`

@@ -36,4 +36,6 @@ type RowSearchResult struct {
 	ForgottenUntil int64 `json:"forgotten_until"`
 	// Routed says that the stream has routes.
 	Routed bool `json:"routed"`
+	// FormerNames has the stream's earlier names. A file's rows may be marked with its digest under any of them.
+	FormerNames []string `json:"former_names,omitempty"`
 }

@@ -37,8 +37,8 @@ type MarkSearch struct {
 	TimeColumn string
 	// Files, if set, leaves out the ids of the files that have other digests.
 	Files []string
-	// Stream, if set, leaves out other streams' rows in a table of dead letters.
-	Stream string
+	// Streams, if set, leaves out other streams' rows in a table of dead letters.
+	Streams []string
 }
 
 // An id begins with eight digits of its log and a dash, and then has its batch's microsecond in hex.
@@ -57,17 +57,21 @@ func (s MarkSearch) fromWhere() string {
 		dayBefore := s.Since.UTC().AddDate(0, 0, -1) // in any time zone
 		text += fmt.Sprintf(" AND %s >= '%s'", snowsql.QuoteIdent(s.TimeColumn), dayBefore.Format(time.DateOnly))
 	}
-	if s.Stream != "" {
-		text += " AND STREAM = " + snowsql.QuoteString(s.Stream)
+	if len(s.Streams) > 0 {
+		text += fmt.Sprintf(" AND STREAM IN (%s)", quoteList(s.Streams))
 	}
 	if len(s.Files) > 0 {
-		quoted := make([]string, len(s.Files))
-		for i, file := range s.Files {
-			quoted[i] = snowsql.QuoteString(file)
-		}
-		text += fmt.Sprintf(" AND %s IN (%s)", s.file(), strings.Join(quoted, ", "))
+		text += fmt.Sprintf(" AND %s IN (%s)", s.file(), quoteList(s.Files))
 	}
 	return text
+}
+
+func quoteList(texts []string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = snowsql.QuoteString(text)
+	}
+	return strings.Join(quoted, ", ")
 }
 
 // MarkedIDs yields the ids that a search finds.

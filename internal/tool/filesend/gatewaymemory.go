@@ -5,12 +5,18 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"regexp"
 
 	"github.com/sluice/sluice/internal/intake"
 )
 
 // errOvertaken says that a file's position changed between looking at it and replacing it.
 var errOvertaken = errors.New("another run is sending it; run this again once that has ended")
+
+var fileProducer = regexp.MustCompile(`(@|:inode-|:content-)[0-9a-f]+$`)
+
+// IsFileProducer reports whether a producer's name has the form of one that holds a file's position or alias.
+func IsFileProducer(name string) bool { return fileProducer.MatchString(name) }
 
 // gatewayMemory is the Memory of a Sender. Each position and each alias is the offset token of a producer of its own.
 type gatewayMemory struct {

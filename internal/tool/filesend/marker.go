@@ -64,6 +64,15 @@ func (s *Sender) newMarker(reader *Reader, last *Token, resumed bool) (*marker, 
 
 func (s *Sender) fileDigest(in Input) string { return FileDigest(s.Stream, ProducerName(s.Prefix, in)) }
 
+// fileDigests returns a file's digests under all the names of the stream.
+func (s *Sender) fileDigests(in Input) []string {
+	digests := []string{s.fileDigest(in)}
+	for _, stream := range s.log.FormerNames {
+		digests = append(digests, FileDigest(stream, ProducerName(s.Prefix, in)))
+	}
+	return digests
+}
+
 func splitDigests(joined string) (digests []string) {
 	for digest := range slices.Chunk([]byte(joined), digestDigits) {
 		digests = append(digests, string(digest))
@@ -74,7 +83,7 @@ func splitDigests(joined string) (digests []string) {
 // mark completes a batch. The search waits for the first, so that a file with no new rows costs none.
 func (m *marker) mark(ctx context.Context, b *Batch) error {
 	if m.search {
-		found, err := m.sender.find(ctx, append(splitDigests(m.files), m.own), m.refill)
+		found, err := m.sender.find(ctx, append(splitDigests(m.files), m.sender.fileDigests(m.reader.input)...), m.refill)
 		if err != nil {
 			return err
 		}
@@ -110,7 +119,7 @@ func (s *Sender) find(ctx context.Context, digests []string, all bool) (rows []*
 	if all != s.searched.all || slices.ContainsFunc(digests, isUnknown) {
 		search := intake.RowSearch{Files: slices.Clone(digests), All: all}
 		for _, next := range s.left[:min(len(s.left), searchedFiles)] {
-			search.Files = append(search.Files, s.fileDigest(next))
+			search.Files = append(search.Files, s.fileDigests(next)...)
 		}
 		found := Found{}
 		for _, digest := range search.Files {

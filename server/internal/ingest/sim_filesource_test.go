@@ -31,7 +31,8 @@ import (
 )
 
 // The simulation of files runs a file source on a bucket in memory. Files come under any name, grow, are replaced
-// and go away for a while. Meanwhile the gateway crashes, its data folder is restored or lost, and its table is dropped.
+// and go away for a while. Meanwhile the gateway crashes, its data folder is restored or lost, its table is dropped,
+// and the source and its stream are renamed.
 // No row may ever be there twice, and each row that the files hold in the end must be in the table or a dead letter.
 
 const (
@@ -56,7 +57,7 @@ func TestSimulationOfFiles(t *testing.T) {
 	t.Log(happened)
 	for _, what := range []string{
 		"crash with a file half loaded", "file grown", "file replaced", "file back", "half-written row", "backup restored", "data folder lost",
-		"table dropped", "row passed over", "letter replayed", "halt verified",
+		"table dropped", "row passed over", "letter replayed", "halt verified", "source renamed", "stream renamed", "names shown",
 	} {
 		if count >= defaultFileSeeds && happened[what] == 0 {
 			t.Errorf("the simulation never got to: %s", what)
@@ -80,6 +81,7 @@ func TestSimulationOfFilesCatchesASourceThatIgnoresMarks(t *testing.T) {
 func simulateFiles(t *testing.T, seed uint64, happened map[string]int, ignoreMarks bool) (faults []string) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &fileSimulation{world: newWorld(t, seed), random: rand.New(rand.NewPCG(seed, 0)), happened: happened, ignoreMarks: ignoreMarks}
+		s.source, s.stream, s.streams = "drop", "orders", []string{"orders"}
 		s.bucket.files = map[string]*simFile{}
 		defer s.close()
 		s.start()
@@ -102,10 +104,18 @@ type fileSimulation struct {
 	bucket  simBucket
 	runner  *source.Runner
 	lastID  int
-	backups []string
+	backups []simBackup
+	// source and stream are the present names, and streams has all that the stream has had.
+	source, stream string
+	streams        []string
 	// recovering says that the source may still go by rows that it found in the tables. It forgets those of a file that is away.
 	recovering bool
 	steps      []string // for the report of a failure
+}
+
+type simBackup struct {
+	dir     string // empty for a new data folder
+	streams []string
 }
 
 // settings has a rule that makes letters of some rows, unless it is lifted.
@@ -115,10 +125,14 @@ func (s *fileSimulation) settings(strict bool) *config.Config {
 		rules = ", rules: {qty: {max: 100}}"
 	}
 	cfg := s.load(fmt.Sprintf(`
-file_sources: {drop: {url: "s3://drop", stream: orders, interval: 700ms, on_replaced: load, on_dropped: resend}}
-streams: {orders: {create: true, on_new_field: add, shards: %d, columns: {id: NUMBER, qty: NUMBER}%s}}`, 1+s.seed%2, rules))
+file_sources: {%s: {url: "s3://drop", stream: %s, interval: 700ms, on_replaced: load, on_dropped: resend}}
+streams: {%s}`, s.source, s.stream, s.streamSettings(s.stream, rules)))
 	cfg.Limits.BatchBytes, cfg.Delivery.SchemaRefresh = simBatchBytes, 5*time.Second
 	return cfg
+}
+
+func (s *fileSimulation) streamSettings(name, more string) string {
+	return fmt.Sprintf("%s: {table: ORDERS, create: true, on_new_field: add, shards: %d, columns: {id: NUMBER, qty: NUMBER}%s}", name, 1+s.seed%2, more)
 }
 
 // start boots the gateway and its source.
@@ -142,7 +156,7 @@ func (s *fileSimulation) note(what string) {
 func (s *fileSimulation) run() {
 	steps := []func(){
 		s.addFile, s.addFile, s.addFile, s.growFile, s.growFile, s.growFile, s.replaceFile, s.toggleFile,
-		s.cutPower, s.cutPower, s.outage, s.takeBackup, s.takeBackup, s.putBackupBack, s.putBackupBack, s.verifyHalts,
+		s.cutPower, s.cutPower, s.outage, s.takeBackup, s.takeBackup, s.putBackupBack, s.putBackupBack, s.verifyHalts, s.rename,
 	}
 	rare := []func(){s.loseDataFolder, s.dropTable, s.replayLetters, s.catchUp}
 	s.addFile()
@@ -227,7 +241,7 @@ func (s *fileSimulation) toggleFile() {
 
 // stop ends the gateway without warning, and leaves what its disk kept.
 func (s *fileSimulation) stop() {
-	if status, err := s.runner.Gateway().Stream(s.Context(), "orders"); err == nil {
+	if status, err := s.runner.Gateway().Stream(s.Context(), s.stream); err == nil {
 		s.happened["row passed over"] += int(status.Rows.Deduplicated)
 	}
 	if s.bucket.isBeingRead() {
@@ -245,6 +259,36 @@ func (s *fileSimulation) cutPower() {
 	s.start()
 }
 
+// rename may also change nothing, or undo an earlier one.
+func (s *fileSimulation) rename() {
+	s.stop()
+	source, stream := []string{"drop", "inbox"}[s.random.IntN(2)], []string{"orders", "sales", "deals"}[s.random.IntN(3)]
+	if source != s.source {
+		s.note("source renamed")
+	}
+	if stream != s.stream {
+		s.note("stream renamed")
+	}
+	s.source, s.stream = source, stream
+	s.steps = append(s.steps, "the names are "+source+" and "+stream)
+	if !slices.Contains(s.streams, stream) {
+		s.streams = append(s.streams, stream)
+	}
+	s.start()
+}
+
+// showNames makes a data folder know every name that the stream has had, as the manual says to.
+func (s *fileSimulation) showNames() {
+	s.note("names shown")
+	var streams []string
+	for _, name := range s.streams {
+		streams = append(streams, s.streamSettings(name, ""))
+	}
+	s.configure("streams: {" + strings.Join(streams, ", ") + "}")
+	s.boot()
+	s.shutDown()
+}
+
 func (s *fileSimulation) outage() {
 	s.note("outage")
 	s.away.Store(true)
@@ -256,20 +300,23 @@ func (s *fileSimulation) outage() {
 func (s *fileSimulation) takeBackup() {
 	s.note("backup taken")
 	s.stop()
-	s.backups = append(s.backups, s.TempDir())
-	s.copyOut(s.backups[len(s.backups)-1])
+	s.backups = append(s.backups, simBackup{dir: s.TempDir(), streams: s.streams})
+	s.copyOut(s.backups[len(s.backups)-1].dir)
 	s.start()
 }
 
-// replaceDataFolder takes long enough for Snowflake to commit what it has been sent. backup is empty for none.
-func (s *fileSimulation) replaceDataFolder(backup string) {
+// replaceDataFolder takes long enough for Snowflake to commit what it has been sent.
+func (s *fileSimulation) replaceDataFolder(backup simBackup) {
 	s.stop()
 	time.Sleep(10 * time.Second)
 	s.showAllFiles()
 	s.recovering = true
 	s.fs = vfs.NewMem(s.seed + s.boots)
-	if backup != "" {
-		s.copyIn(backup)
+	if backup.dir != "" {
+		s.copyIn(backup.dir)
+	}
+	if slices.ContainsFunc(s.streams, func(name string) bool { return name != s.stream && !slices.Contains(backup.streams, name) }) {
+		s.showNames()
 	}
 	s.start()
 }
@@ -287,7 +334,7 @@ func (s *fileSimulation) putBackupBack() {
 func (s *fileSimulation) loseDataFolder() {
 	s.note("data folder lost")
 	s.backups = nil
-	s.replaceDataFolder("")
+	s.replaceDataFolder(simBackup{})
 }
 
 func (s *fileSimulation) dropTable() {
@@ -300,12 +347,14 @@ func (s *fileSimulation) dropTable() {
 }
 
 func (s *fileSimulation) verifyHalts() {
-	for _, c := range s.status("orders").Channels {
-		if c.State != "halted" {
-			continue
-		}
-		if _, err := s.gateway().ResolveChannel(s.Context(), "orders", c.Name, intake.Verify); err == nil {
-			s.note("halt verified")
+	for _, stream := range s.gateway().Streams(s.Context()) {
+		for _, c := range stream.Channels {
+			if c.State != "halted" {
+				continue
+			}
+			if _, err := s.gateway().ResolveChannel(s.Context(), stream.Name, c.Name, intake.Verify); err == nil {
+				s.note("halt verified")
+			}
 		}
 	}
 }
@@ -315,7 +364,7 @@ func (s *fileSimulation) catchUp() {
 	busy := time.Now()
 	s.await(time.Hour, "end to the loading", func() bool {
 		s.verifyHalts()
-		status, err := s.runner.Gateway().Stream(s.Context(), "orders")
+		status, err := s.runner.Gateway().Stream(s.Context(), s.stream)
 		if err != nil || status.State != intake.StateActive || status.Sources[0].Lag != 0 || !s.quiet() {
 			busy = time.Now()
 		}
@@ -328,7 +377,9 @@ func (s *fileSimulation) replayLetters() {
 	s.catchUp()
 	s.ok(s.gateway().Reload(s.Context(), s.settings(false)))
 	s.note("replay")
-	s.happened["letter replayed"] += int(s.replay(intake.LetterFilter{}).Replayed)
+	replayed, err := s.gateway().Replay(s.Context(), s.stream, intake.ReplayRequest{})
+	s.ok(err)
+	s.happened["letter replayed"] += int(replayed.Replayed)
 	s.catchUp()
 	s.ok(s.gateway().Reload(s.Context(), s.cfg.Load()))
 }

@@ -28,6 +28,8 @@ type checkpoint struct {
 	Lost map[string]string `json:"lost,omitempty"`
 	// Resend voids the position of every file whose round is earlier.
 	Resend int64 `json:"resend,omitempty"`
+	// Names has the present name of the source's stream, and its earlier ones.
+	Names lineage `json:"names,omitempty"`
 }
 
 func (c checkpoint) token() string {
@@ -42,14 +44,18 @@ func parseCheckpoint(token string) (c checkpoint, err error) {
 	return c, nil
 }
 
-// checkpointPartition's producer is no file's, since a file's path cannot end in a slash.
+// checkpointProducer is no file's, since a file's path cannot end in a slash.
+func (w *watcher) checkpointProducer(sourceName string) string { return w.producer(sourceName + "/") }
+
 func (w *watcher) checkpointPartition() *source.Partition {
-	input := filesend.Input{Path: w.store.Root() + w.host.Name + "/"}
-	return w.host.NewPartition("the source's checkpoint", w.settings.Stream, filesend.ProducerName(producerPrefix, input))
+	return w.host.NewPartition("the source's checkpoint", w.settings.Stream, w.checkpointProducer(w.host.Name))
 }
 
 func (w *watcher) tables() streamTables {
-	return streamTables{name: w.settings.Stream, config: w.host.Config(), gateway: w.host.Gateway, warehouse: w.warehouse, logger: w.host.Logger}
+	return streamTables{
+		name: w.settings.Stream, formerNames: w.formerNames,
+		config: w.host.Config(), gateway: w.host.Gateway, warehouse: w.warehouse, logger: w.host.Logger,
+	}
 }
 
 // recover reads the checkpoint, applies on_dropped, and finds the rows that the positions may not cover. It runs
@@ -63,7 +69,12 @@ func (w *watcher) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := w.lookAtTables(ctx, stored, nil)
+	next, err := w.afterRenames(ctx, stored, token == "")
+	if err != nil {
+		return err
+	}
+	w.formerNames = w.markedNames(next)
+	next = w.lookAtTables(ctx, next, nil)
 	refill := w.mustResend(next)
 	if refill {
 		// Rows that are on their way may reach the new table, and must be found there.

@@ -7,6 +7,8 @@
 // The position of a file that has left the listing is allowed to expire, so that the stream's producers follow the
 // number of files that are there, not the number that ever were.
 //
+// A source that is renamed, or whose stream is, goes on from what it stored before: see renamed.go and predecessor.go.
+//
 // Sent does for `sluice send` what a source does for itself: it watches the tables, and finds a file's rows in them.
 package files
 
@@ -71,6 +73,8 @@ type watcher struct {
 	warehouse Warehouse
 	// heavyTurn is shared by all sources, and held by the one file that may take limits.file_memory.
 	heavyTurn *semaphore.Weighted
+	// formerNames has the stream's earlier names. It is set by recover, before any file is loaded.
+	formerNames []string
 
 	mu sync.Mutex // guards the rest and every entry, and is never held across I/O
 	// entries has the files that are known while this node runs the source, by name.

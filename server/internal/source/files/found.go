@@ -28,21 +28,36 @@ func (w *watcher) findRows(ctx context.Context, since time.Time, refill bool) (f
 	return found, searched, err
 }
 
-func (w *watcher) foundOf(file filestore.File) *filesend.FoundRows {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.found[w.fileDigest(file.Name)]
+// fileDigests returns a file's digests under all the names of the stream.
+func (w *watcher) fileDigests(name string) []string {
+	digests := []string{w.fileDigest(name)}
+	for _, stream := range w.formerNames {
+		digests = append(digests, filesend.FileDigest(stream, w.producer(name)))
+	}
+	return digests
 }
 
-// setFound replaces the rows found of a file, if it has any. Nil says that its position covers them.
-func (w *watcher) setFound(file filestore.File, rows *filesend.FoundRows) {
+func (w *watcher) foundOf(file filestore.File) (found []*filesend.FoundRows) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	key := w.fileDigest(file.Name)
-	if rows == nil {
-		delete(w.found, key)
-	} else if w.found[key] != nil {
-		w.found[key] = rows
+	for _, key := range w.fileDigests(file.Name) {
+		if rows := w.found[key]; rows != nil {
+			found = append(found, rows)
+		}
+	}
+	return found
+}
+
+// setFound replaces the rows found of a file, if it has any, with those in found. Nil says that its position covers them.
+func (w *watcher) setFound(file filestore.File, found filesend.Found) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, key := range w.fileDigests(file.Name) {
+		if found[key] == nil {
+			delete(w.found, key)
+		} else if w.found[key] != nil {
+			w.found[key] = found[key]
+		}
 	}
 }
 
@@ -54,7 +69,7 @@ func (w *watcher) findRowsAgain(ctx context.Context, file filestore.File) error 
 	checkpoint, _ := w.nextCheckpoint() // It stays where it is while any rows are found.
 	found, _, err := w.findRows(ctx, time.UnixMicro(checkpoint.Since), false)
 	if err == nil {
-		w.setFound(file, found[w.fileDigest(file.Name)])
+		w.setFound(file, found)
 	}
 	return err
 }
@@ -67,7 +82,9 @@ func (w *watcher) keepFoundOfDue() {
 	due := map[string]bool{}
 	for name, e := range w.entries {
 		if e.loaded == "" {
-			due[w.fileDigest(name)] = true
+			for _, key := range w.fileDigests(name) {
+				due[key] = true
+			}
 		}
 	}
 	maps.DeleteFunc(w.found, func(file string, _ *filesend.FoundRows) bool { return !due[file] })

@@ -78,7 +78,7 @@ func (w *watcher) storeRows(ctx context.Context, partition *source.Partition, fi
 	if from != nil {
 		offset = from.Offset
 	}
-	stored, err := filesend.Verify(ctx, func() (io.ReadCloser, error) { return w.store.Open(ctx, file) }, offset, w.foundOf(file))
+	stored, err := filesend.Verify(ctx, func() (io.ReadCloser, error) { return w.store.Open(ctx, file) }, offset, w.foundOf(file)...)
 	if err != nil {
 		return nil, err
 	}

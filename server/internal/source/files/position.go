@@ -28,6 +28,12 @@ func (p position) token() string {
 	return string(text)
 }
 
+// isPosition reports whether a token has the key "read", which sets a position apart from other JSON.
+func isPosition(token string) bool {
+	var keys struct{ Read json.RawMessage }
+	return json.Unmarshal([]byte(token), &keys) == nil && keys.Read != nil
+}
+
 // parsePosition returns the start of the file for a token that is empty, or that on_dropped has voided.
 func (w *watcher) parsePosition(token string) (p position, err error) {
 	w.mu.Lock()
@@ -36,9 +42,7 @@ func (w *watcher) parsePosition(token string) (p position, err error) {
 	if token == "" {
 		return position{Round: round}, nil
 	}
-	// Every position has the key "read", which sets it apart from other JSON.
-	var keys struct{ Read json.RawMessage }
-	if json.Unmarshal([]byte(token), &keys) != nil || keys.Read == nil || json.Unmarshal([]byte(token), &p) != nil {
+	if !isPosition(token) || json.Unmarshal([]byte(token), &p) != nil {
 		return position{}, source.ErrForeignToken
 	}
 	if p.Round < resend {

@@ -48,7 +48,11 @@ func (t streamTables) search(ctx context.Context, s tableSearch,
 		if err := t.fit(ctx, &search); err != nil {
 			return err
 		}
-		return query(ctx, search, copies)
+		err := query(ctx, search, copies)
+		if errors.Is(err, warehouse.ErrNotFound) { // It has just been described, so it is not missing.
+			return errors.New("the role may not read it, or its warehouse is missing")
+		}
+		return err
 	}
 	isNeeded := s.refill && t.isRouted()
 	names, err := t.written(ctx, target.Table, s.since)
@@ -67,7 +71,7 @@ func (t streamTables) search(ctx context.Context, s tableSearch,
 			return nil, err
 		}
 	}
-	err = searchIn(warehouse.MarkSearch{Table: target.LetterTable, IDColumn: "ID", TimeColumn: "RECEIVED_AT", Stream: t.name}, format.AllCopies)
+	err = searchIn(warehouse.MarkSearch{Table: target.LetterTable, IDColumn: "ID", TimeColumn: "RECEIVED_AT", Streams: t.allNames()}, format.AllCopies)
 	return searched, t.judge(target.LetterTable, err, false)
 }
 

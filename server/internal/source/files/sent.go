@@ -54,8 +54,14 @@ type sentRecord struct {
 	Until int64 `json:"until,omitempty"`
 	// Asked is when the tables were last asked. It is 0 in a new log.
 	Asked int64 `json:"asked,omitempty"`
+	// Partly says that a table could not be searched then. The next start asks again, by when a grant may have been mended.
+	Partly bool `json:"partly,omitempty"`
+	// Names has the stream's earlier names.
+	Names lineage `json:"names,omitempty"`
 	tableHistory
 }
+
+func (r sentRecord) isAnswered() bool { return r.Asked > 0 && !r.Partly }
 
 // A sentStream is what this process knows of one stream.
 type sentStream struct {
@@ -66,6 +72,8 @@ type sentStream struct {
 	forgotten map[string]bool
 	until     int64
 	logID     string
+	// tookOverUnder is the configuration under which the positions of former streams were last taken over.
+	tookOverUnder *config.Config
 }
 
 // NewSent must be called before the gateway takes any batch.
@@ -89,7 +97,13 @@ func (s *Sent) TableCreated(ctx context.Context, stream string) (time.Time, erro
 		return time.Time{}, err
 	}
 	if t.isRouted() {
-		record, err := s.noteTables(ctx, t, nil)
+		record, _, err := s.read(ctx, t.name)
+		if err == nil && len(record.Tables) == 0 { // Positions that are taken over go by their former stream's history.
+			_, err = s.adoptFormers(ctx, t)
+		}
+		if err == nil {
+			record, err = s.noteTables(ctx, t, nil)
+		}
 		return time.UnixMicro(record.Round).UTC(), err
 	}
 	name, err := t.config.TableOf(t.name, t.settings())
@@ -122,8 +136,9 @@ func (s *Sent) Search(ctx context.Context, stream string, search intake.RowSearc
 	}
 	stored, _ := s.streams.LoadOrStore(t.name, &sentStream{searching: semaphore.NewWeighted(1), checking: semaphore.NewWeighted(1)})
 	state := stored.(*sentStream)
-	record, forgotten, err := s.check(ctx, t, state)
-	result := intake.RowSearchResult{ForgottenUntil: record.Until, Routed: t.isRouted()}
+	record, forgotten, err := s.prepare(ctx, t, state)
+	t.formerNames = record.Names.names()
+	result := intake.RowSearchResult{ForgottenUntil: record.Until, Routed: t.isRouted(), FormerNames: t.formerNames}
 	// Any sender may ask, so only a stream that can need a refill has its whole tables read.
 	refill := search.All && (t.isRouted() || record.Round > 0)
 	wanted := tableSearch{since: time.UnixMicro(0), files: search.Files, refill: refill}
@@ -166,19 +181,38 @@ func refusalOf(err error) error {
 	return err
 }
 
+// prepare is check, and once a configuration it also takes over the positions of former streams.
+func (s *Sent) prepare(ctx context.Context, t streamTables, state *sentStream) (record sentRecord, forgotten map[string]bool, err error) {
+	if err := state.checking.Acquire(ctx, 1); err != nil {
+		return record, nil, err
+	}
+	defer state.checking.Release(1)
+	var formers []former
+	if state.tookOverUnder != t.config {
+		if formers, err = s.adoptFormers(ctx, t); err != nil {
+			return record, nil, errFormerStream(err)
+		}
+	}
+	// This comes first, since a position that has just been copied no longer shows that it is behind the tables.
+	if record, forgotten, err = s.check(ctx, t, state, formers); err != nil {
+		return record, nil, err
+	}
+	if err := s.takeOver(ctx, t, record, formers); err != nil {
+		return record, nil, errFormerStream(err)
+	}
+	state.tookOverUnder = t.config
+	return record, forgotten, nil
+}
+
 // check returns the stream's record, and the files that may have forgotten rows. It finds those out once a process.
 //
 // If Snowflake is away and nothing shows a restore, it returns none, and tries again at the next call. Refusing would
 // make every restart and every new stream depend on Snowflake.
-func (s *Sent) check(ctx context.Context, t streamTables, state *sentStream) (sentRecord, map[string]bool, error) {
-	if err := state.checking.Acquire(ctx, 1); err != nil {
-		return sentRecord{}, nil, err
-	}
-	defer state.checking.Release(1)
+func (s *Sent) check(ctx context.Context, t streamTables, state *sentStream, formers []former) (sentRecord, map[string]bool, error) {
 	record, status, err := s.read(ctx, t.name)
-	isCurrent := state.forgotten != nil && state.until == record.Until && state.logID == status.LogID
+	isCurrent := state.forgotten != nil && state.until == record.Until && state.logID == status.LogID && len(formers) == 0
 	// A cluster's logs are in Kafka, and are not restored from backups.
-	isSound := s.options.Own != nil && record.Asked > 0 && record.Until == 0
+	isSound := s.options.Own != nil && record.isAnswered() && record.Until == 0
 	if err != nil || isCurrent || isSound {
 		return record, state.forgotten, err
 	}
@@ -188,8 +222,8 @@ func (s *Sent) check(ctx context.Context, t streamTables, state *sentStream) (se
 	switch {
 	case errors.Is(lagsErr, context.DeadlineExceeded):
 		err = unansweredError{source.Problemf("", "%v", lagsErr)} // A query would only make the file wait longer.
-	case isSuspect || lagsErr != nil || record.Asked == 0 || namedByRows:
-		record, forgotten, err = s.askTables(ctx, t, record)
+	case isSuspect || lagsErr != nil || !record.isAnswered() || namedByRows || len(formers) > 0:
+		record, forgotten, err = s.askTables(ctx, t, record, formers)
 	}
 	if !isSuspect && errors.As(err, new(unansweredError)) {
 		t.logger.Warn("files are taken unchecked until Snowflake answers; if the data folder is new or restored, rows that it has forgotten may be stored twice", "cause", err)
@@ -212,18 +246,23 @@ func (s *Sent) isSuspect(ctx context.Context, stream string, record sentRecord) 
 }
 
 // askTables returns the files that may have forgotten rows, and stores what that shows in the record.
-func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord) (sentRecord, map[string]bool, error) {
+func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord, formers []former) (sentRecord, map[string]bool, error) {
 	asked, isComplete := time.Now(), true
+	t.formerNames = record.Names.names()
 	t.onLeftOut = func() { isComplete = false }
 	spans, searched, err := s.findFiles(ctx, t, time.UnixMicro(record.Since))
 	if err != nil {
 		return record, nil, err
 	}
 	// The producers are read after the tables, so that they cover every batch that this log has delivered.
-	lastBatches, err := s.lastBatches(ctx, t.name, spans)
+	producers, err := listProducers(ctx, t.gateway, t.name, "")
 	if err != nil {
 		return record, nil, err
 	}
+	for _, f := range formers {
+		producers = append(producers, f.producers...)
+	}
+	lastBatches := lastBatchesOf(producers, t.allNames())
 	forgotten, isBehind := map[string]bool{}, false
 	for file, span := range spans {
 		isBehind = isBehind || span.last >= record.Until && span.last > lastBatches[file]
@@ -235,9 +274,7 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord)
 		t.logger.Warn("the tables have rows of files that the log does not know, as after a restore; `sluice send` will pass over them", "files", len(forgotten))
 	}
 	record, err = s.update(ctx, t.name, func(record *sentRecord) error {
-		if isComplete { // Otherwise the next start asks again, by when a grant may have been mended.
-			record.Asked = asked.UnixMicro()
-		}
+		record.Asked, record.Partly = asked.UnixMicro(), !isComplete
 		if isBehind {
 			record.Until = time.Now().UnixMicro()
 		} else if record.Until == 0 && isComplete && len(searched) > 0 {
@@ -264,23 +301,16 @@ func (s *Sent) findFiles(ctx context.Context, t streamTables, since time.Time) (
 	return spans, searched, err
 }
 
-// lastBatches returns when the log last stored a batch of each of some files.
-func (s *Sent) lastBatches(ctx context.Context, stream string, files map[string]span) (map[string]int64, error) {
-	times, query := map[string]int64{}, intake.ProducerQuery{Limit: intake.MaxListedProducers}
-	for more := len(files) > 0; more; more = query.After != "" {
-		page, err := s.options.Gateway.Producers(ctx, stream, query)
-		if err != nil {
-			return nil, err
-		}
-		for _, p := range page.Producers {
+// lastBatchesOf returns when each file last had a batch stored, by its digests under some names of its stream.
+func lastBatchesOf(producers []intake.ListedProducer, streams []string) map[string]int64 {
+	times := map[string]int64{}
+	for _, p := range producers {
+		for _, stream := range streams {
 			file := filesend.FileDigest(stream, p.Name)
-			if _, wanted := files[file]; wanted && p.Batches > 0 {
-				times[file] = max(times[file], p.LastSeen.UnixMicro()) // Two files may share a digest.
-			}
+			times[file] = max(times[file], lastBatch(p)) // Two files may share a digest.
 		}
-		query.After = page.Next
 	}
-	return times, nil
+	return times
 }
 
 func (s *Sent) read(ctx context.Context, stream string) (record sentRecord, status intake.ProducerStatus, err error) {
@@ -303,22 +333,9 @@ func (s *Sent) update(ctx context.Context, stream string, change func(*sentRecor
 		if err != nil || slices.Equal(was, is) {
 			return record, err
 		}
-		err = s.write(ctx, stream, status.LastSequence, string(is))
+		err = storeToken(ctx, s.options.Gateway, stream, sentProducer, status.LastSequence, string(is))
 		if refusal, _ := errors.AsType[*intake.Error](err); refusal == nil || refusal.Class != intake.Conflict {
 			return record, err
 		}
 	}
-}
-
-func (s *Sent) write(ctx context.Context, stream string, after uint64, token string) error {
-	session, opened, err := s.options.Gateway.Open(ctx, intake.OpenRequest{Stream: stream, Producer: sentProducer, Permanent: true})
-	if err != nil {
-		return err
-	}
-	defer session.Close(context.WithoutCancel(ctx), false) // Only a release can fail.
-	if opened.Status.LastSequence != after {
-		return intake.Errorf(intake.Conflict, "sequence_gap", "producer %s has stored a batch meanwhile", sentProducer)
-	}
-	_, err = session.Send(ctx, intake.Batch{Sequence: after + 1, OffsetToken: token, Format: source.TokenOnly(token).Format}).Wait(ctx)
-	return err
 }

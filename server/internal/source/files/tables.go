@@ -24,6 +24,8 @@ type streamTables struct {
 	gateway   intake.Gateway
 	warehouse Warehouse
 	logger    *slog.Logger
+	// formerNames has the stream's earlier names, whose marks and dead letters count as its own.
+	formerNames []string
 	// onLeftOut, if set, is called when a table exists and cannot be searched.
 	onLeftOut func()
 }
@@ -52,6 +54,8 @@ func (t streamTables) settings() config.Stream {
 	stream, _, _ := t.config.Stream(t.name)
 	return stream
 }
+
+func (t streamTables) allNames() []string { return append([]string{t.name}, t.formerNames...) }
 
 func (t streamTables) isRouted() bool { return len(t.settings().Routes) > 0 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/intake"
-	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/server/internal/source"
 )
 
@@ -20,19 +19,26 @@ import (
 // afterFormerStreams returns the offset to go on from in place of next. If a stream that no longer gets the topic
 // has read further into the same table, that is a Problem, unless start.group names the group that fed it.
 func (p *partition) afterFormerStreams(ctx context.Context, next int64) (int64, error) {
-	formers, err := p.member.formerStreams(ctx, p.topic, p.State().Token == "")
+	formers, err := p.member.formerStreams(ctx, p.topic)
 	if err != nil {
 		return 0, err
 	}
 	var stream string
 	var furthest intake.ProducerStatus
-	for _, name := range formers {
-		status, err := p.member.host.Gateway.Producer(ctx, name, p.topic.producer(p.id.index))
-		if refusal, ok := errors.AsType[*intake.Error](err); err != nil && (!ok || refusal.Class != intake.NotFound) {
-			return 0, err
+	for _, former := range formers {
+		status, readErr := p.member.host.Gateway.Producer(ctx, former.Name, p.topic.producer(p.id.index))
+		refusal, _ := errors.AsType[*intake.Error](readErr)
+		at := parsePosition(status.OffsetToken)
+		if readErr == nil && at.next <= next || refusal != nil && refusal.Class == intake.NotFound {
+			continue
 		}
-		if at := parsePosition(status.OffsetToken); at.next > next {
-			stream, furthest, next = name, status, at.next
+		switch shares, err := p.sharesTable(ctx, former); {
+		case err != nil:
+			return 0, err
+		case shares && readErr != nil:
+			return 0, readErr
+		case shares:
+			stream, furthest, next = former.Name, status, at.next
 		}
 	}
 	if stream == "" {
@@ -79,37 +85,27 @@ func (p *partition) streamOfStartGroup(ctx context.Context) (string, error) {
 }
 
 // formerStreams returns the streams that may share a table with a topic's stream, and that no source reads the topic into.
-// For a partition that is new, any stream with routes may have the tables that table_from will give. One that has
-// a position goes by the tables that its stream really has, since it could otherwise skip records that they lack.
-func (m *member) formerStreams(ctx context.Context, t topic, isNew bool) (names []string, err error) {
-	cfg := m.host.Config()
-	settings, _, _ := cfg.Stream(t.stream)
-	own, err := table.RouteSpecs(cfg, t.stream, settings)
+func (m *member) formerStreams(ctx context.Context, t topic) ([]source.Neighbor, error) {
+	streams, err := m.streamStatuses(ctx)
 	if err != nil {
 		return nil, err
 	}
-	streams, err := m.streamStatuses(ctx)
+	cfg := m.host.Config()
+	neighbors, err := source.Neighbors(cfg, t.stream, streams)
 	sources := slices.Collect(maps.Values(cfg.KafkaSources))
-	var made []intake.TableStatus
-	if i := slices.IndexFunc(streams, func(s intake.StreamStatus) bool { return s.Name == t.stream }); i >= 0 {
-		made = streams[i].Tables
+	return slices.DeleteFunc(neighbors, func(n source.Neighbor) bool {
+		return slices.ContainsFunc(sources, func(k config.KafkaSource) bool { return k.Reads(t.name) && k.StreamOf(t.name) == n.Name })
+	}), err
+}
+
+// sharesTable reports whether a former stream's records are in a table that this partition's would go to. For a
+// partition that is new, any stream with routes may have those that table_from will give. One that has a position
+// goes by the tables that its stream can really write to, since it could otherwise skip records that they lack.
+func (p *partition) sharesTable(ctx context.Context, former source.Neighbor) (bool, error) {
+	if p.State().Token == "" && former.Table == "" {
+		return true, nil
 	}
-	for _, s := range streams {
-		has := func(table intake.TableStatus) bool {
-			return s.Table == table.Table || slices.ContainsFunc(s.Tables, func(t intake.TableStatus) bool { return t.Table == table.Table })
-		}
-		feeds := func(k config.KafkaSource) bool { return k.Reads(t.name) && k.StreamOf(t.name) == s.Name }
-		shares := func(spec table.Spec) bool {
-			if spec.OwnOnly {
-				return isNew && s.Table == "" || slices.ContainsFunc(made, has)
-			}
-			return has(intake.TableStatus{Table: spec.Target.Table.String()})
-		}
-		if s.Name != t.stream && slices.ContainsFunc(own, shares) && !slices.ContainsFunc(sources, feeds) {
-			names = append(names, s.Name)
-		}
-	}
-	return names, err
+	return former.SharesTable(ctx, p.member.host.Warehouse)
 }
 
 // streamStatuses lists the gateway's streams once for all of a member's partitions.
@@ -122,16 +118,9 @@ func (m *member) streamStatuses(ctx context.Context) ([]intake.StreamStatus, err
 	if cache.streams != nil {
 		return cache.streams, nil
 	}
-	streams := m.host.Gateway.Streams(ctx)
-	for _, s := range streams {
-		// Only its status has the tables of a stream that has left the configuration.
-		isSilent := slices.ContainsFunc(s.Troubles, func(t intake.Trouble) bool { return t.Code == intake.TroubleNodeSilent })
-		if _, _, served := m.host.Config().Stream(s.Name); isSilent && !served {
-			return nil, fmt.Errorf("stream %s may have read the same topics, and a node that runs it does not answer", s.Name)
-		}
-	}
-	if ctx.Err() == nil {
+	streams, err := source.StreamStatuses(ctx, m.host.Gateway, m.host.Config())
+	if err == nil {
 		cache.streams = streams
 	}
-	return streams, ctx.Err()
+	return streams, err
 }

@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// renamedSource has a source and a stream of any names load the table ORDERS.
+func renamedSource(place watchedPlace, source, stream, more string) string {
+	return fmt.Sprintf("file_sources: {%s: {stream: %s, interval: 100ms, %s, %s}}\n", source, stream, place.settings, more) +
+		fmt.Sprintf("streams: {%s: {table: ORDERS, create: true, on_new_field: add}}\ndelivery: {schema_refresh: 1s}", stream)
+}
+
+func reloadWith(t *testing.T, g *Gateway, config string) {
+	t.Helper()
+	succeed(t, os.WriteFile(g.ConfigFile, []byte(config), 0o600))
+	operate(t, g, "reload", 0)
+}
+
+func ordersIDs(g *Gateway) string {
+	return g.Value("SELECT COUNT(*) || ' rows, ' || COUNT(DISTINCT id) || ' ids' FROM orders")
+}
+
+// awaitLastID waits until a source has no more to load and ORDERS has that id, and returns what the table then holds.
+func awaitLastID(t *testing.T, g *Gateway, stream string, last int) string {
+	t.Helper()
+	awaitStream(t, g, stream, fmt.Sprint("has loaded id ", last), func(s sourcedStatus) bool {
+		return s.Rows.Committed > 0 && g.Value("SELECT MAX(id) FROM orders") == fmt.Sprint(last)
+	})
+	awaitStream(t, g, stream, "has no lag", func(s sourcedStatus) bool { return s.Sources[0].Lag == 0 && s.Rows.Pending == 0 })
+	return ordersIDs(g)
+}
+
+func TestRenamedFileSourceAndStreamLoadNoRowAgain(t *testing.T) {
+	t.Parallel()
+	place, _ := watchedFolder(t)
+	place.put("done.csv", idsCSV(1, 2))
+	place.put("grows.csv", idsCSV(3, 3))
+	g := StartGateway(t, StartEmulator(t).Account, renamedSource(place, "drop", "first", ""))
+	awaitLastID(t, g, "first", 3)
+	g.SQL("DELETE FROM orders WHERE id = 1") // So the marks alone would not do.
+
+	last := 3
+	for _, names := range [][2]string{{"drop", "second"}, {"inbox", "second"}, {"tray", "third"}, {"drop", "first"}} {
+		reloadWith(t, g, renamedSource(place, names[0], names[1], ""))
+		last++
+		place.put("grows.csv", idsCSV(3, last))
+		equal(t, fmt.Sprint("under the names ", names), awaitLastID(t, g, names[1], last), fmt.Sprintf("%d rows, %[1]d ids", last-1))
+	}
+
+	// Another table is no rename.
+	reloadWith(t, g, strings.Replace(renamedSource(place, "drop", "copies", ""), "ORDERS", "COPIES", 1))
+	awaitStream(t, g, "copies", "has loaded every file", func(s sourcedStatus) bool { return s.Rows.Committed == last })
+}
+
+func TestRenamedFileSourceNoticesATableThatWasDroppedBefore(t *testing.T) {
+	t.Parallel()
+	for _, stream := range []string{"first", "second"} {
+		t.Run(stream, func(t *testing.T) {
+			t.Parallel()
+			place, _ := watchedFolder(t)
+			place.put("a.csv", idsCSV(1, 3))
+			g := StartGateway(t, StartEmulator(t).Account, renamedSource(place, "drop", "first", ""))
+			isBlocked := func(s sourcedStatus) bool { return strings.Contains(s.Cause, "dropped or replaced") }
+			awaitLastID(t, g, "first", 3)
+			place.put("b.csv", idsCSV(4, 4))
+			awaitLastID(t, g, "first", 4) // It has then seen the table.
+			g.SQL("CREATE OR REPLACE TABLE orders LIKE orders")
+			awaitStream(t, g, "first", "has noticed", isBlocked)
+
+			reloadWith(t, g, renamedSource(place, "inbox", stream, "on_dropped: resend"))
+			equal(t, "the table", awaitLastID(t, g, stream, 4), "4 rows, 4 ids")
+		})
+	}
+}
+
+func TestSendToARenamedStreamStoresNoRowAgain(t *testing.T) {
+	t.Parallel()
+	for name, tables := range map[string]string{"one table": "table: ORDERS", "routes": "routes: [{table: ORDERS}]"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			named := func(stream string) string {
+				return fmt.Sprintf("streams: {%s: {create: true, on_new_field: add, %s}}", stream, tables)
+			}
+			g := StartGateway(t, StartEmulator(t).Account, named("first"))
+			done, grows := WriteFile(t, "done.ndjson", numberedRows(1, 2)), WriteFile(t, "grows.ndjson", numberedRows(3, 3))
+			operate(t, g, "send first --wait "+done+" "+grows, 0, "3 rows accepted")
+			succeed(t, os.Rename(done, done+".ndjson"))
+			files := " --wait " + done + ".ndjson " + grows
+			for i, stream := range []string{"second", "third", "first"} {
+				reloadWith(t, g, named(stream))
+				succeed(t, os.WriteFile(grows, []byte(numberedRows(3, 4+i)), 0o600))
+				operate(t, g, "send "+stream+files, 0, "1 row accepted")
+			}
+			equal(t, "after the renames", ordersIDs(g), "6 rows, 6 ids")
+
+			g.SQL("DROP TABLE orders")
+			reloadWith(t, g, named("fourth"))
+			operate(t, g, "send fourth"+files, 1, "dropped or replaced")
+			operate(t, g, "send fourth --dropped resend"+files, 0, "6 rows accepted")
+		})
+	}
+}
+
+func TestSendFindsWhatAFormerNameHasForgottenInARestore(t *testing.T) {
+	t.Parallel()
+	named := func(stream string) string {
+		return fmt.Sprintf("streams: {%s: {table: ORDERS, create: true, on_new_field: add}}", stream)
+	}
+	g := StartGateway(t, StartEmulator(t).Account, named("first"))
+	file := WriteFile(t, "a.ndjson", "")
+	sendUpTo := func(stream string, last int) {
+		succeed(t, os.WriteFile(file, []byte(numberedRows(1, last)), 0o600))
+		operate(t, g, "send "+stream+" "+file, 0, "1 row accepted")
+	}
+	sendUpTo("first", 1)
+	g.Settle("first")
+	g.Stop()
+	backup := t.TempDir()
+	succeed(t, os.CopyFS(backup, os.DirFS(g.Dir)))
+	g.Start()
+	sendUpTo("first", 2)
+	reloadWith(t, g, named("second"))
+	sendUpTo("second", 3)
+	g.Settle("second")
+	g.Stop()
+
+	succeed(t, errors.Join(os.RemoveAll(g.Dir), os.CopyFS(g.Dir, os.DirFS(backup))))
+	g.Start()
+	sendUpTo("second", 4)
+}

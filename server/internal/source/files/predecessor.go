@@ -1,0 +1,114 @@
+package files
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/tool/filesend"
+	"github.com/sluice/sluice/server/internal/source"
+)
+
+// A predecessor is the checkpoint of a source that has watched the same place, and no longer does so for that stream
+// under that name. So it is this source's own from before a rename.
+type predecessor struct {
+	checkpoint
+	source   string
+	storedAt int64
+}
+
+// afterRenames takes over the positions that the source has stored under other names of its stream, and returns its
+// checkpoint as it is then. A first checkpoint goes on from a predecessor's, so that no dropped table goes unnoticed.
+func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) (checkpoint, error) {
+	t, byStream := w.tables(), map[string][]predecessor{}
+	formers, err := t.formers(ctx, func(n source.Neighbor, f *former) (_ bool, err error) {
+		if byStream[f.name], err = w.readPredecessors(ctx, f); err != nil {
+			return false, err
+		}
+		if len(byStream[f.name]) > 0 {
+			return slices.ContainsFunc(byStream[f.name], c.continues), nil
+		}
+		// It has no positions for this place, but the tables may have its marks, as after the loss of a data folder.
+		_, _, served := t.config.Stream(f.name)
+		f.producers = nil
+		return !served && !n.ByRows, nil
+	})
+	var all []predecessor
+	if err == nil && isFirst {
+		all, err = w.readPredecessors(ctx, &former{name: t.name})
+	}
+	if err != nil {
+		return c, err
+	}
+	c.Names = c.Names.with(t.name)
+	for _, f := range formers {
+		c.Names = c.Names.with(f.name)
+		all = append(all, byStream[f.name]...)
+	}
+	for _, p := range all {
+		c.Names = c.Names.with(p.Names.names()...)
+	}
+	if isFirst && len(all) > 0 {
+		last := w.closest(all)
+		c.tableHistory, c.Lost, c.Resend = last.tableHistory, last.Lost, last.Resend
+	}
+	c.Names, err = t.takeOver(ctx, c.Names, formers, isPosition)
+	return c, err
+}
+
+// continues reports whether c may go on from p. It does not if their sources have run side by side, each for its own stream.
+func (c checkpoint) continues(p predecessor) bool {
+	isShared := func(name string) bool {
+		_, has := c.Names[name]
+		return has
+	}
+	return len(c.Names) == 0 || len(p.Names) == 0 || slices.ContainsFunc(p.Names.names(), isShared)
+}
+
+// closest returns the latest of the predecessors that have the source's name, or if none has, of all.
+func (w *watcher) closest(all []predecessor) predecessor {
+	if named := slices.DeleteFunc(slices.Clone(all), func(p predecessor) bool { return p.source != w.host.Name }); len(named) > 0 {
+		all = named
+	}
+	return slices.MaxFunc(all, func(a, b predecessor) int { return cmp.Compare(a.storedAt, b.storedAt) })
+}
+
+// readPredecessors fills a stream's producers in, and returns the predecessors among them.
+func (w *watcher) readPredecessors(ctx context.Context, f *former) (found []predecessor, err error) {
+	const prefix = producerPrefix + ":"
+	if f.producers, err = listProducers(ctx, w.host.Gateway, f.name, prefix); err != nil {
+		return nil, err
+	}
+	sources := w.host.Config().FileSources
+	for _, p := range f.producers {
+		name := filesend.NameInID(strings.TrimPrefix(p.Name, prefix))
+		if p.Name == w.checkpointProducer(w.host.Name) { // A producer's name has only the start of a long one.
+			name = w.host.Name
+		}
+		if now := sources[name]; p.Name != w.checkpointProducer(name) || now.Stream == f.name && now.URL == w.settings.URL {
+			continue
+		}
+		status, err := w.host.Gateway.Producer(ctx, f.name, p.Name)
+		if err != nil {
+			return nil, err
+		}
+		if c, err := parseCheckpoint(status.OffsetToken); err == nil {
+			found = append(found, predecessor{checkpoint: c, source: name, storedAt: lastBatch(p)})
+		}
+	}
+	return found, nil
+}
+
+// markedNames returns the other names under which the source's rows may be marked. It leaves out a stream that gets
+// the same files again, whose rows are its own.
+func (w *watcher) markedNames(c checkpoint) []string {
+	names := c.Names.with()
+	for _, s := range w.host.Config().FileSources {
+		if s.URL == w.settings.URL {
+			delete(names, s.Stream)
+		}
+	}
+	delete(names, w.settings.Stream)
+	return names.names()
+}
