@@ -86,6 +86,8 @@ type binding struct {
 	fieldOf []int // by column; meaningful for those present
 }
 
+func (b *binding) serves(row *format.Row) bool { return row.Shape != 0 && row.Shape == b.shape }
+
 func (b *binding) bind(p *Plan, row *format.Row) {
 	b.shape, b.fault = row.Shape, nil
 	b.pairs, b.newFields, b.unstamped = b.pairs[:0], b.newFields[:0], b.unstamped[:0]

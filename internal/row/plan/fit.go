@@ -21,7 +21,7 @@ var (
 // that the table needs for them. The line is good only if there is no fault and no want.
 func (r *Runner) fit(row *format.Row) *format.Fault {
 	b := &r.binding
-	if row.Shape == 0 || row.Shape != b.shape {
+	if !b.serves(row) {
 		b.bind(r.plan, row)
 	}
 	if b.fault != nil {
@@ -31,7 +31,8 @@ func (r *Runner) fit(row *format.Row) *format.Fault {
 	r.key.reset(r.plan.keyParts)
 	r.wants = r.wants[:0]
 	start := len(r.lines)
-	if fault := r.fitColumns(row.Fields); fault != nil {
+	var fault *format.Fault
+	if r.lines, fault = r.fitColumns(r.lines, b.pairs, row.Fields); fault != nil {
 		return fault
 	}
 	for _, claim := range b.claims {
@@ -50,9 +51,8 @@ func (r *Runner) fit(row *format.Row) *format.Fault {
 
 // fitColumns writes each value that its column's shortcut takes, and leaves the others to fitValue. A shortcut must
 // write what fitValue would, or another spelling of the same value.
-func (r *Runner) fitColumns(fields []format.Field) (fault *format.Fault) {
-	line := r.lines
-	for _, pair := range r.binding.pairs {
+func (r *Runner) fitColumns(line []byte, pairs []pair, fields []format.Field) (_ []byte, fault *format.Fault) {
+	for _, pair := range pairs {
 		c, field := pair.column, &fields[pair.field]
 		v := &field.Value
 		switch c.shortcut {
@@ -77,7 +77,7 @@ func (r *Runner) fitColumns(fields []format.Field) (fault *format.Fault) {
 				line = append(append(append(c.appendLead(line), '"'), v.Data...), '"')
 				continue
 			}
-			if v.Type == format.String && r.plan.settings.Layout == nil && !c.retypedBy(field) {
+			if v.Type == format.String && r.takesISO(c, field) {
 				if iso, ok := cast.AppendISO(append(c.appendLead(line), '"'), v.Data, c.Type.Kind, c.Type.Scale); ok {
 					line = append(iso, '"')
 					continue
@@ -99,12 +99,15 @@ func (r *Runner) fitColumns(fields []format.Field) (fault *format.Fault) {
 			}
 		}
 		if line, fault = r.fitValue(line, c, field); fault != nil {
-			fault = &format.Fault{Field: c.Name, Code: fault.Code, Message: fault.Message}
-			break
+			return line, &format.Fault{Field: c.Name, Code: fault.Code, Message: fault.Message}
 		}
 	}
-	r.lines = line
-	return fault
+	return line, nil
+}
+
+// takesISO reports whether the column's shortcut takes a field's text where cast.AppendISO does.
+func (r *Runner) takesISO(c *column, field *format.Field) bool {
+	return c.shortcut == timeShortcut && r.plan.settings.Layout == nil && !c.retypedBy(field)
 }
 
 // appendLead appends c.lead. Copying a fixed number of bytes takes no call.

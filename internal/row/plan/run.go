@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/sluice/sluice/internal/row/cast"
 	"github.com/sluice/sluice/internal/row/format"
@@ -22,6 +23,7 @@ type Runner struct {
 	evaluator transform.Evaluator
 	caster    cast.Caster
 	binding   binding
+	strips    strips
 	stamps    stamps
 	key       rowKey
 	lines     []byte
@@ -97,6 +99,7 @@ func (r *Runner) release() {
 	if cap(r.binding.newFields) > format.KeptFields {
 		r.binding.newFields = nil
 	}
+	r.strips.release()
 	r.evaluator.Release()
 	r.metadata.release()
 	clear(r.wants[:cap(r.wants)])
@@ -131,13 +134,33 @@ func (r *Runner) walk() error {
 		return err
 	}
 	r.prepare()
-	for {
+	err := r.walkBlocks()
+	for err == nil {
+		err = r.walkRows(math.MaxInt)
+	}
+	if errors.Is(err, errNoMoreRows) {
+		return r.finish()
+	}
+	return err
+}
+
+// errNoMoreRows stands for the decoder's io.EOF, which a callback's own error must not be taken for.
+var errNoMoreRows = errors.New("the batch has no more rows")
+
+// endOfRows returns what ends a walk whose decoder has returned err.
+func (r *Runner) endOfRows(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errNoMoreRows
+	}
+	return r.unreadable(err)
+}
+
+// walkRows reads so many rows one by one, and gives each its fate.
+func (r *Runner) walkRows(count int) error {
+	for range count {
 		row, err := r.decoder.Next()
 		if err != nil {
-			if errors.Is(err, io.EOF) {
-				return r.finish()
-			}
-			return r.unreadable(err)
+			return r.endOfRows(err)
 		}
 		if r.abandoned() {
 			return ErrAbandoned
@@ -162,6 +185,7 @@ func (r *Runner) walk() error {
 			return err
 		}
 	}
+	return nil
 }
 
 // emit gives one finished row its fate. part is as in Refusal.

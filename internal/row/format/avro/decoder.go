@@ -22,6 +22,8 @@ type decoder struct {
 	unpacked int    // bytes of the blocks so far
 	current  []byte // the row's datum; a lone one, with its length
 	original []byte
+	vectors  typed.BlockBuilder
+	ahead    block
 }
 
 func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) (err error) {
@@ -92,7 +94,8 @@ func (d *decoder) Release() {
 	}
 	d.file = container{plain: d.file.plain} // The readers hold on to the batch.
 	d.spec = format.Spec{}
-	d.rest, d.data, d.current, d.Field = nil, nil, nil, nil
+	d.rest, d.data, d.current, d.Field, d.ahead.data = nil, nil, nil, nil, nil
+	d.vectors.Release()
 }
 
 func (d *decoder) Next() (*format.Row, error) {

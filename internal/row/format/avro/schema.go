@@ -51,6 +51,11 @@ type node struct {
 
 func (t *node) isText() bool { return t.wire == wireBytes && t.yields == format.String }
 
+// isTextOrNull reports whether t is a string, or a union of a string and null.
+func (t *node) isTextOrNull() bool {
+	return t.isText() || t.wire == wireUnion && len(t.parts) == 2 && !t.choice && (t.parts[0].isText() || t.parts[1].isText())
+}
+
 // countTextRuns fills in textRuns, once a record has its fields.
 func (t *node) countTextRuns() {
 	t.textRuns = make([]int, len(t.parts)+1)

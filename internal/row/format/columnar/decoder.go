@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/sluice/sluice/internal/row/format"
 	"github.com/sluice/sluice/internal/row/format/typed"
@@ -20,10 +19,10 @@ type decoder struct {
 	table    table // nil if the batch is packed rows, which are then in data
 	guard    guard
 	writer   rowWriter
-	packed   int            // bytes of the rows so far
-	current  []byte         // the packed row
-	fields   []format.Field // those of Row, or of all the rows of block
+	packed   int    // bytes of the rows so far
+	current  []byte // the packed row
 	block    block
+	vectors  typed.BlockBuilder
 }
 
 func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) (err error) {
@@ -46,10 +45,9 @@ func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) (err er
 		return err
 	}
 	d.AllowInput(len(d.data), len(d.data))
-	d.fields = append(d.fields[:0], d.schema.fields...)
-	d.Row.Fields, d.Row.Shape = slices.Clip(d.fields), 1
+	d.Row.Fields, d.Row.Shape = append(d.Row.Fields[:0], d.schema.fields...), 1
 	if t, ok := d.table.(*parquetTable); ok && t.root.isDirect() {
-		d.block.table = t
+		d.block = block{table: t, mostRows: max(1, format.BlockRows(len(t.leaves)))}
 	}
 	return nil
 }
@@ -153,8 +151,8 @@ func (d *decoder) OriginalSpec() format.Spec {
 }
 
 func (d *decoder) Release() {
-	clear(d.fields)
-	if !d.ReleaseRow() || cap(d.fields) > format.KeptFields || cap(d.writer.row) > format.KeptBytes {
+	d.vectors.Release()
+	if !d.ReleaseRow() || cap(d.writer.row) > format.KeptBytes {
 		*d = decoder{encoding: d.encoding}
 	}
 	d.spec = format.Spec{}

@@ -11,9 +11,6 @@ import (
 // conversion.read. Each row then has one entry in each leaf. So a block of rows can be read a column at a time, and the
 // leaves can go back to any of those rows and pack it after all, as a dead letter needs.
 
-// blockFields is about how many values a block has, so that they stay in the processor's nearest cache.
-const blockFields = 256
-
 // isDirect reports whether the node's values can be read directly.
 func (n *parquetNode) isDirect() bool {
 	if n.leaf != nil {
@@ -25,54 +22,78 @@ func (n *parquetNode) isDirect() bool {
 // A block is the rows of a direct table that have been read together.
 type block struct {
 	table *parquetTable // nil unless the batch is direct
-	rows  int
-	next  int // the row to give out
+	// mostRows falls if the rows are so large that those of a block together pass the limit on one.
+	mostRows int
+	rows     int
+	next     int // the row to give out
 	// packs says that the rows have been put back, to be packed and unpacked one by one. That is how a refusal
 	// finds its row.
 	packs bool
 }
 
+// PeekBlock shows a direct table's next block.
+func (d *decoder) PeekBlock() (*format.Block, error) {
+	b := &d.block
+	if b.table == nil || b.next < b.rows {
+		return nil, nil
+	}
+	if err := d.guard.run(d.readBlock); err != nil {
+		return nil, err
+	}
+	if b.packs || d.Budget < 0 {
+		return nil, nil
+	}
+	return &d.vectors.Block, nil
+}
+
+func (d *decoder) Skip(n int) {
+	d.block.next += n
+	d.Row.Number += n
+}
+
 // readDirectRow puts the next row in Row.
 func (d *decoder) readDirectRow() error {
-	b, width := &d.block, len(d.schema.columns)
-	if b.next == b.rows {
-		if err := d.guard.run(d.readBlock); err != nil {
-			return err
-		}
+	if _, err := d.PeekBlock(); err != nil {
+		return err
 	}
-	b.next++
+	b := &d.block
 	if b.packs {
+		b.next++
 		return d.readPackedRow()
 	}
-	d.Row.Number++
-	d.Row.Fields = d.fields[(b.next-1)*width:][:width:width]
+	for i := range d.Row.Fields {
+		d.Row.Fields[i].Value = d.vectors.Vectors[i].Value(b.next, &d.Arena)
+	}
+	d.Skip(1)
 	return nil
 }
 
-// readBlock reads rows into fields. The Builder takes them for one large row, so if that passes, each of them would.
+// readBlock reads rows into vectors. The Builder takes them for one large row, so if that passes, each of them would.
 func (d *decoder) readBlock() error {
-	t, width := d.block.table, len(d.schema.columns)
+	t := d.block.table
 	if err := t.startRow(); err != nil {
 		return err
 	}
-	rows := int(min(t.rowsLeft, int64(max(1, blockFields/width))))
+	rows := int(min(t.rowsLeft, int64(d.block.mostRows)))
 	for _, l := range t.leaves {
 		l.definition() // It decodes the next window, if this one is used up.
 		rows = min(rows, l.held-l.entry)
 	}
-	for len(d.fields) < rows*width {
-		d.fields = append(d.fields, d.schema.fields...)
-	}
-	d.block = block{table: t, rows: rows}
+	d.block.rows, d.block.next, d.block.packs = rows, 0, false
+	d.vectors.Start(&d.Row, rows)
 	number, budget := d.Row.Number, d.Budget
 	d.StartRow()
 	d.writer.start(d.Options.MaxBatchBytes - d.packed)
 	for i, n := range t.root.children {
-		d.readColumn(n, d.schema.columns[i], d.fields[i:rows*width], width)
+		d.readColumn(n, d.schema.columns[i], &d.vectors.Vectors[i])
 	}
+	d.vectors.Finish(rows)
 	d.Row.Number, d.Row.Fault = number, nil
-	if d.Fault != nil {
-		d.Budget, d.block.packs, d.Row.Fields = budget, true, d.fields[:width:width]
+	if d.Size > d.Options.MaxRowBytes {
+		d.block.mostRows = max(1, rows/4)
+	}
+	if d.Fault != nil || d.vectors.Apart != 0 {
+		d.Budget, d.block.packs = budget, true
 		t.moveBy(-rows)
 		return nil
 	}
@@ -82,38 +103,38 @@ func (d *decoder) readBlock() error {
 	return t.endRows(rows)
 }
 
-// readColumn fills the first of fields, and each that lies a multiple of width after it.
-func (d *decoder) readColumn(n *parquetNode, t *valueType, fields []format.Field, width int) {
+func (d *decoder) readColumn(n *parquetNode, t *valueType, v *format.Vector) {
 	l := n.leaf
 	if l.hasPlainText() { // Most columns are such text, which needs no further look.
-		d.readPlainTexts(l, fields, width)
+		d.readPlainTexts(l, v)
 		return
 	}
-	for at := 0; at < len(fields); at += width {
-		switch v := &fields[at].Value; {
+	for row := range v.Spans {
+		var value format.Value
+		switch {
 		case l == nil:
 			d.LongNumbers = false
-			*v = d.KeepAppended(d.appendDirect(d.Arena.Tail(), n, t, 2))
+			value = d.KeepAppended(d.appendDirect(d.Arena.Tail(), n, t, 2))
 		case l.hasValue(0) || d.isPresent(n):
-			d.SpellInArena()
-			*v = d.KeepSpelled(l.read(&d.Builder, d.takeValue(l)))
-		default:
-			*v = format.Value{}
+			value = l.read(&d.Builder, d.takeValue(l))
+			d.Spend(len(value.Data))
+		}
+		if d.Fault == nil {
+			d.vectors.Put(v, row, value)
 		}
 	}
 }
 
-func (d *decoder) readPlainTexts(l *leaf, fields []format.Field, width int) {
-	data, values, size, n := l.data, l.values[l.value:], 0, 0
-	for at := 0; at < len(fields); at, n = at+width, n+1 {
-		text, v := data[values[n].start:values[n].end:values[n].end], &fields[at].Value
-		v.Data, v.Type, v.Plain = text, format.String, true
-		size += len(text)
+func (d *decoder) readPlainTexts(l *leaf, v *format.Vector) {
+	rows, size := len(v.Spans), 0
+	*v = format.Vector{Type: format.String, Data: l.data, Spans: l.values[l.value:][:rows], Plain: format.FirstRows(rows)}
+	for _, s := range v.Spans {
+		size += s.Len()
 	}
-	l.entry += n
-	l.value += n
+	l.entry += rows
+	l.value += rows
 	d.Spend(size)
-	d.writer.limit -= n + size
+	d.writer.limit -= rows + size
 }
 
 // takeValue takes a leaf's value, which counts towards the batch's limit as if it had been packed.

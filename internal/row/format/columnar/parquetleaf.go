@@ -2,6 +2,7 @@ package columnar
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
 
@@ -23,7 +24,7 @@ type leaf struct {
 
 	// The window: the entries that are decoded, and the values of those that are not null.
 	definitions, repetitions [windowEntries]int16
-	values                   [windowEntries]span
+	values                   [windowEntries]format.Span
 }
 
 // A storedColumn is what the schema says of a leaf.
@@ -114,9 +115,9 @@ func (l *leaf) countPresent(n int) (present int) {
 	return present
 }
 
-func arePlain(data []byte, values []span) bool {
-	for _, v := range values {
-		if !format.IsPlainASCII(data[v.start:v.end]) {
+func arePlain(data []byte, values []format.Span) bool {
+	for some := range slices.Chunk(values, format.MaxBlockRows) {
+		if ^format.ScanSpans(data, some).Plain() != 0 {
 			return false
 		}
 	}
@@ -193,9 +194,10 @@ func (l *leaf) readDictionary(h pageHeader, stored []byte) {
 	}
 	g, d := l.pages.guard, &l.dictionary
 	g.mustHold(spanBytes * int64(h.entries))
-	d.data, d.entries = g.Allocate(h.plainSize), g.spares.spans.take(h.entries)
-	decompress(l.pages.codec, d.data, stored)
-	(&plainDecoder{data: d.data, width: uint32(l.width)}).decode(d.entries)
+	d.data, d.entries = g.Allocate(h.plainSize+format.SpareBytes), g.spares.spans.take(h.entries)
+	plain := d.data[:h.plainSize:h.plainSize]
+	decompress(l.pages.codec, plain, stored)
+	(&plainDecoder{data: plain, width: uint32(l.width)}).decode(d.entries)
 	d.plain = l.isText && arePlain(d.data, d.entries)
 }
 
@@ -238,5 +240,5 @@ func (l *leaf) takeValue() []byte {
 	v := l.values[l.value]
 	l.entry++
 	l.value++
-	return l.data[v.start:v.end]
+	return l.data[v.Start:v.End]
 }

@@ -9,14 +9,11 @@ import (
 	"github.com/sluice/sluice/internal/row/format"
 )
 
-// A span is where one value lies in a buffer.
-type span struct{ start, end uint32 }
-
 // A valueDecoder decodes the values of one page. Whatever its encoding, it gives each value as the bytes that PLAIN
 // would store for it, without a length, and a boolean as one byte. It panics if the page is damaged.
 type valueDecoder interface {
 	// decode notes where the next values lie in the buffer that it returns. It takes at most windowEntries.
-	decode(into []span) []byte
+	decode(into []format.Span) []byte
 }
 
 // The widths of a storedColumn that are not a number of bytes.
@@ -74,7 +71,7 @@ type plainDecoder struct {
 	at, width uint32
 }
 
-func (d *plainDecoder) decode(into []span) []byte {
+func (d *plainDecoder) decode(into []format.Span) []byte {
 	data, at := d.data, uint64(d.at)
 	for i := range into {
 		width := uint64(d.width)
@@ -82,7 +79,7 @@ func (d *plainDecoder) decode(into []span) []byte {
 			width = uint64(binary.LittleEndian.Uint32(data[at:]))
 			at += 4
 		}
-		into[i] = span{uint32(at), uint32(at + width)}
+		into[i] = format.Span{Start: uint32(at), End: uint32(at + width)}
 		at += width
 	}
 	if at > uint64(len(data)) {
@@ -95,19 +92,19 @@ func (d *plainDecoder) decode(into []span) []byte {
 // A dictionary holds the values that a chunk's pages name by their indexes.
 type dictionary struct {
 	data    []byte
-	entries []span
+	entries []format.Span
 	plain   bool // all are text that format.IsPlainASCII holds for
 }
 
 // booleans lets bits be read as indexes.
-var booleans = dictionary{data: []byte{0, 1}, entries: []span{{0, 1}, {1, 2}}}
+var booleans = dictionary{data: []byte{0, 1}, entries: []format.Span{{Start: 0, End: 1}, {Start: 1, End: 2}}}
 
 type dictionaryDecoder struct {
 	dictionary *dictionary
 	indexes    runs
 }
 
-func (d *dictionaryDecoder) decode(into []span) []byte {
+func (d *dictionaryDecoder) decode(into []format.Span) []byte {
 	var window [windowEntries]uint32
 	indexes, entries := window[:len(into)], d.dictionary.entries
 	readRuns(&d.indexes, indexes)
@@ -124,13 +121,13 @@ type deltaDecoder struct {
 	plain []byte
 }
 
-func (d *deltaDecoder) decode(into []span) []byte {
+func (d *deltaDecoder) decode(into []format.Span) []byte {
 	var window [windowEntries]uint64
 	d.read(window[:len(into)])
 	for i := range into {
 		at := 8 * uint32(i)
 		binary.LittleEndian.PutUint64(d.plain[at:], window[i])
-		into[i] = span{at, at + d.width}
+		into[i] = format.Span{Start: at, End: at + d.width}
 	}
 	return d.plain
 }
@@ -147,12 +144,12 @@ func newLengthsDecoder(data []byte) *lengthsDecoder {
 	return &lengthsDecoder{lengths: lengths, data: lengths.following()}
 }
 
-func (d *lengthsDecoder) decode(into []span) []byte {
+func (d *lengthsDecoder) decode(into []format.Span) []byte {
 	var window [windowEntries]uint64
 	d.lengths.read(window[:len(into)])
 	for i := range into {
 		end := d.at + uint64(uint32(window[i]))
-		into[i], d.at = span{uint32(d.at), uint32(end)}, end
+		into[i], d.at = format.Span{Start: uint32(d.at), End: uint32(end)}, end
 	}
 	if d.at > uint64(len(d.data)) {
 		panic(errDamaged)
@@ -168,7 +165,7 @@ type prefixDecoder struct {
 	last     []byte // with room for all the suffixes together
 }
 
-func (d *prefixDecoder) decode(into []span) []byte {
+func (d *prefixDecoder) decode(into []format.Span) []byte {
 	var prefix [1]uint64
 	d.prefixes.read(prefix[:])
 	shared := uint32(prefix[0])
@@ -176,11 +173,11 @@ func (d *prefixDecoder) decode(into []span) []byte {
 		panic(errDamaged)
 	}
 	suffixes := d.suffixes.decode(into)
-	d.last = append(d.last[:shared], suffixes[into[0].start:into[0].end]...)
+	d.last = append(d.last[:shared], suffixes[into[0].Start:into[0].End]...)
 	if d.width != anyWidth && len(d.last) != d.width {
 		panic(errDamaged)
 	}
-	into[0] = span{0, uint32(len(d.last))}
+	into[0] = format.Span{Start: 0, End: uint32(len(d.last))}
 	return d.last
 }
 

@@ -9,7 +9,7 @@ import (
 // reclaimed, so a cutter, which never does that, gets new memory each time.
 type spares struct {
 	bytes   slab[byte]
-	spans   slab[span]
+	spans   slab[format.Span]
 	parquet *parquetSchema // of the last Parquet table, if any
 }
 

@@ -147,7 +147,14 @@ func (c *cutter) surveyWholeFile() error {
 func (c *cutter) wholeRecords(text []byte, last, full bool) (taken []byte, open bool, err error) {
 	s := c.scanFrom(text)
 	room := format.MaxRowsPerBatch(2 * len(c.header)) // A dead letter may repeat the names in its shape.
-	for (room > 0 || len(taken) == 0) && s.next() {
+	for room > 0 || len(taken) == 0 {
+		if rows := c.surveyGrid(room); rows > 0 {
+			taken, open, room = text[:s.pos], false, room-rows
+			continue
+		}
+		if !s.next() {
+			break
+		}
 		ended := s.end < len(text) && (s.pos < len(text) || text[s.pos-1] == '\n' || c.Live)
 		if !last && (!ended || s.ranOff && (!full || s.start > 0)) {
 			break
@@ -177,9 +184,24 @@ func (c *cutter) wholeRecords(text []byte, last, full bool) (taken []byte, open 
 	return nil, false, format.ErrNeedMore
 }
 
+// surveyGrid surveys and passes the scanner's next grid, if that has no more records than there is room for and they
+// are all settled. It returns how many it has passed.
+func (c *cutter) surveyGrid(room int) (records int) {
+	s := &c.scanner
+	if s.ranOff || !s.startGrid() {
+		return 0
+	}
+	g := s.grid
+	if g.rows > room || int(g.starts[g.rows]) == len(s.text) || !c.survey.addGrid(s.text, g, c.At.Rows+int64(s.line)) {
+		return 0
+	}
+	s.passRecords(g.rows)
+	return g.rows
+}
+
 func (c *cutter) scanFrom(text []byte) *scanner {
 	c.scanner.reset(text, c.survey.delimiter, 0, 1)
-	c.scanner.width = len(c.survey.columns)
+	c.scanner.setWidth(len(c.survey.columns))
 	return &c.scanner
 }
 

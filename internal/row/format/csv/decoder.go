@@ -24,8 +24,7 @@ type decoder struct {
 	scanner
 	spec        format.Spec // with the decisions, whether they came with the batch or were made here
 	survey      *survey     // nil if they came with it
-	surveyed    recording
-	above       []int // the lines above the header that have yet to be counted
+	above       []int       // the lines above the header that have yet to be counted
 	notations   []format.Cell
 	nulls       []string
 	maxRowBytes int
@@ -37,6 +36,7 @@ type decoder struct {
 	allQuoted bool           // it is all in quotes, so quotes do not set empty text apart from null
 
 	row                 format.Row
+	block               format.Block
 	arena               format.Arena
 	converted, original []byte
 }
@@ -53,7 +53,7 @@ func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) error {
 		return &format.Error{Message: "the batch is over 2 GiB; split it"}
 	}
 	d.spec, d.survey, d.above = spec, nil, nil
-	d.surveyed.reset()
+	d.grids.keepFromHere()
 	d.nulls, d.maxRowBytes = o.CSV.Nulls, o.MaxRowBytes
 	if found, err := d.open(text, o.CSV.Delimiter); !found {
 		return err
@@ -83,10 +83,7 @@ func (d *decoder) open(text []byte, delimiter string) (found bool, err error) {
 	}
 	d.survey, d.above = newSurvey(&d.scanner, table.units), table.above
 	d.survey.dates = dates
-	for d.next() {
-		d.survey.add(&d.scanner, int64(d.number))
-		d.surveyed.add(&d.scanner)
-	}
+	d.survey.addAll(&d.scanner)
 	d.survey.finish()
 	d.spec.Shape = d.survey.shape()
 	return d.seekHeader(text, table)
@@ -97,6 +94,7 @@ func (d *decoder) Release() {
 		*d = decoder{}
 	}
 	clear(d.fields[:cap(d.fields)])
+	clear(d.block.Vectors[:cap(d.block.Vectors)])
 	d.text, d.header, d.survey, d.spec = nil, nil, nil, format.Spec{}
 }
 
@@ -110,7 +108,11 @@ func (d *decoder) readHeader(decimal string) error {
 		return &format.Error{Row: d.number, Message: "in the header, " + format.FaultUndeclaredEncoding.Message}
 	}
 	var names [][]byte
-	names, d.named = d.names()
+	if d.survey != nil {
+		names, d.named = d.survey.names, d.survey.named
+	} else {
+		names, d.named = d.names()
+	}
 	d.fields, d.notations = d.fields[:0], d.notations[:0]
 	for i, name := range names {
 		notation := int(format.PlainNotation)
@@ -141,7 +143,7 @@ func (d *decoder) Next() (*format.Row, error) {
 		d.above = d.above[1:]
 		return &d.row, nil
 	}
-	for d.surveyed.next(&d.scanner) {
+	for d.next() {
 		blank := d.blank()
 		if blank && len(d.cells) == 1 {
 			continue
@@ -166,7 +168,7 @@ func (d *decoder) checkRecord() *format.Fault {
 		return format.TooLarge(len(record), d.maxRowBytes)
 	case d.broken:
 		return faultBrokenQuote
-	case named > 1 && bytes.Equal(bytes.TrimPrefix(record, []byte(format.ByteOrderMark)), d.header):
+	case d.repeatsHeader(record):
 		return faultHeaderAgain
 	case len(d.cells) < named:
 		return &format.Fault{Code: format.CodeInvalidCSV, Message: fmt.Sprintf(
@@ -176,6 +178,13 @@ func (d *decoder) checkRecord() *format.Fault {
 			"the line has more cells than the header's %d; put a cell that holds %q in quotes, or name every column", d.width, d.delimiter)}
 	}
 	return nil
+}
+
+func (d *decoder) repeatsHeader(record []byte) bool {
+	if format.HasPrefix(record, format.ByteOrderMark) {
+		record = record[len(format.ByteOrderMark):]
+	}
+	return d.named > 1 && string(record) == string(d.header)
 }
 
 // readCells leaves out the unnamed columns at the end in which the record has nothing.
@@ -194,7 +203,7 @@ func (d *decoder) readCells() *format.Fault {
 			continue
 		}
 		if c.escapes {
-			text = d.arena.Keep(appendUnquoted(d.arena.Tail(), text))
+			text = d.arena.Keep(format.AppendUndoubled(d.arena.Tail(), text))
 		}
 		if d.padded && !c.quoted {
 			text = bytes.Trim(text, " ")

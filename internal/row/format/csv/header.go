@@ -67,7 +67,7 @@ func (s *scanner) seekHeader(text []byte, table start) (found bool, err error) {
 	case len(s.cells) > maxCells:
 		problem = fmt.Sprintf("the header has over %d cells; check that lines end in line breaks", maxCells)
 	default:
-		s.width = len(s.cells)
+		s.setWidth(len(s.cells))
 		return true, nil
 	}
 	return false, &format.Error{Row: s.number, Message: problem}
@@ -123,6 +123,7 @@ func sample(s *scanner, text []byte, from start) (records []*record) {
 		}
 		r.prose = r.filled > 1 && spaced == r.filled-1
 		records = append(records, r)
+		s.gridWidth = len(s.cells)
 	}
 	return records
 }
@@ -170,6 +171,9 @@ func holdsValues(rows []*record, column int) bool {
 		}
 		if values+len(rows)-1-i < 2*words { // The other rows cannot make up for the words.
 			return false
+		}
+		if 3*values >= 2*len(rows) { // Nor can they outweigh the values.
+			return true
 		}
 	}
 	return values > 0 && values >= 2*words && 2*values >= len(rows)
@@ -252,7 +256,7 @@ func findTable(s *scanner, text []byte, kind format.Kind, delimiter string) star
 	var table []*record
 	agreeing, width := 0, 0
 	for _, candidate := range []byte(candidates) {
-		if bytes.IndexByte(text[:min(len(text), format.SampleBytes)], candidate) < 0 {
+		if !splitsAnyHeader(s, text, candidate) {
 			continue
 		}
 		choice := start{delimiter: candidate, line: 1}
@@ -274,6 +278,17 @@ func findTable(s *scanner, text []byte, kind format.Kind, delimiter string) star
 		best.doubt = headerDoubt(table, best)
 	}
 	return best
+}
+
+// splitsAnyHeader reports whether a delimiter splits any of the records that may be the header.
+func splitsAnyHeader(s *scanner, text []byte, delimiter byte) bool {
+	s.reset(text, delimiter, 0, 1)
+	for n := 0; n < mostAbove && s.nextFilled(); n++ {
+		if len(s.cells) > 1 {
+			return s.start <= format.SampleBytes
+		}
+	}
+	return false
 }
 
 // passPreamble finds the header among records, notes it in t, and returns the records from it on. Taking a row for

@@ -30,6 +30,12 @@ type scanner struct {
 	ranOff    bool   // some quote was still open at the end of the text
 	cells     []cell // of the current record
 	progress
+
+	// Regular records of gridWidth cells come from a grid. Its records from gridRow on are yet to be read.
+	gridWidth int
+	grid      *grid
+	gridRow   int
+	grids     gridCache
 }
 
 // progress is how far a scanner has come.
@@ -46,8 +52,12 @@ type progress struct {
 }
 
 func (s *scanner) reset(text []byte, delimiter byte, pos, line int) {
-	*s = scanner{text: text, delimiter: delimiter, cells: s.cells[:0], progress: progress{pos: pos, line: line}}
+	*s = scanner{text: text, delimiter: delimiter, cells: s.cells[:0], grids: s.grids, progress: progress{pos: pos, line: line}}
+	s.grids.given = 0
 }
+
+// setWidth notes how many cells the header has.
+func (s *scanner) setWidth(cells int) { s.width, s.gridWidth = cells, cells }
 
 func afterBreak(text []byte, i int) int {
 	if format.HasPrefix(text[i:], "\r\n") {
@@ -66,26 +76,59 @@ func countBreaks(text []byte) int {
 
 // next reads a record, which may be blank, and reports whether there was one.
 func (s *scanner) next() bool {
+	if s.grid == nil && !s.startGrid() {
+		return s.scanRecord()
+	}
+	g, row := s.grid, s.gridRow
+	s.start, s.end = g.record(s.text, row)
+	s.number, s.broken = s.line, false
+	s.cells = slices.Grow(s.cells[:0], len(g.columns))[:len(g.columns)]
+	for i := range s.cells {
+		s.cells[i] = g.columns[i].cell(row)
+	}
+	s.passRecords(1)
+	return true
+}
+
+// startGrid reports whether the scanner now stands before the first record of a grid.
+func (s *scanner) startGrid() bool {
+	if s.grid == nil && s.gridWidth > 1 { // In a table of one column, an empty line would pass for a regular record.
+		// scanRecord has its own rules for a record of several lines in TSV, and after a broken quote.
+		form := recordForm{width: s.gridWidth, delimiter: s.delimiter, oneLine: s.delimiter == '\t' || s.pos < s.failedAt}
+		s.grid, s.gridRow = s.grids.at(s.text, s.pos, form), 0
+	}
+	return s.grid != nil && s.gridRow == 0
+}
+
+// passRecords moves past the next n records of the grid.
+func (s *scanner) passRecords(n int) {
+	if n == 0 {
+		return
+	}
+	s.line += s.grid.lines[s.gridRow+n] - s.grid.lines[s.gridRow]
+	s.gridRow += n
+	s.pos = int(s.grid.starts[s.gridRow])
+	if s.gridRow == s.grid.rows {
+		s.grid = nil
+	}
+}
+
+// scanRecord is next for any record, a cell at a time.
+func (s *scanner) scanRecord() bool {
 	if s.pos >= len(s.text) {
 		return false
 	}
 	s.start, s.number, s.cells, s.broken = s.pos, s.line, s.cells[:0], false
-	text, quoted := s.text, false // Only a quoted cell that is not simple can hold a line break.
+	text, quoted := s.text, false // Only a quoted cell can hold a line break.
 	if s.start < s.failedAt {
 		text = text[:format.NextBreak(text, s.start)]
 	}
 	for i := s.start; ; i++ {
-		if end, found := s.simpleCells(text, i); found && text[end] != s.delimiter {
-			s.end = end
-			break
-		} else if found {
-			i = end + 1
-		}
 		c, end := s.cell(text, i)
 		if s.broken {
 			if s.end = format.NextBreak(text, s.start); s.end < i {
 				// The fault is on a later line. failedAt now has this one read alone, as a replay would read it.
-				return s.next()
+				return s.scanRecord()
 			}
 			break
 		}
@@ -100,24 +143,13 @@ func (s *scanner) next() bool {
 	}
 	if quoted && s.swallowsRows() {
 		s.failedAt = s.end
-		return s.next()
+		return s.scanRecord()
 	}
 	if s.pos = afterBreak(s.text, s.end); quoted {
 		s.line += countBreaks(s.text[s.start:s.end])
 	}
 	s.line++
 	return true
-}
-
-// simpleCells reads as many cells as scanSimple can, and returns the index of what ends the last.
-func (s *scanner) simpleCells(text []byte, i int) (end int, found bool) {
-	held := len(s.cells)
-	if !canScanSimple || held >= maxCells {
-		return 0, false
-	}
-	n, end := scanSimple(text, i, s.delimiter, s.cells[held:min(cap(s.cells), maxCells)])
-	s.cells = s.cells[:held+n]
-	return end, n > 0
 }
 
 // swallowsRows reports whether the record is several lines of tab-separated text that are each a whole row. Its
@@ -142,7 +174,7 @@ func (s *scanner) names() (names [][]byte, named int) {
 	for i, c := range s.cells {
 		name := bytes.Clone(s.text[c.start:c.end])
 		if c.escapes {
-			name = appendUnquoted(nil, name)
+			name = format.AppendUndoubled(nil, name)
 		}
 		name = bytes.TrimSpace(name)
 		if bytes.ContainsAny(name, "\r\n") {
@@ -256,8 +288,9 @@ func (s *scanner) quotedCell(text []byte, open int) (c cell, end int, closed boo
 	return c, end, end == len(text) || text[end] == s.delimiter || format.IsBreak(text[end])
 }
 
-func (s *scanner) trimmed(i int) []byte {
-	text := s.text[s.cells[i].start:s.cells[i].end]
+func (s *scanner) trimmed(i int) []byte { return trim(s.text[s.cells[i].start:s.cells[i].end]) }
+
+func trim(text []byte) []byte {
 	for len(text) > 0 && isSpace(text[0]) {
 		text = text[1:]
 	}
@@ -281,18 +314,3 @@ func (s *scanner) blank() bool {
 	}
 	return !s.broken && len(s.cells) <= maxCells && (len(s.cells) > 1 || !s.cells[0].quoted)
 }
-
-// appendUnquoted copies the inside of a quoted cell, in which every quote is doubled. It takes no branch on a byte,
-// since the places of quotes cannot be foreseen.
-func appendUnquoted(dst, raw []byte) []byte {
-	n, inPair := len(dst), 0
-	dst = slices.Grow(dst, len(raw))[:n+len(raw)]
-	for _, c := range raw {
-		dst[n] = c
-		inPair ^= int(isQuote[c])
-		n += 1 - inPair
-	}
-	return dst[:n]
-}
-
-var isQuote = [256]uint8{'"': 1}

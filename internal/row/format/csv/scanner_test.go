@@ -21,49 +21,111 @@ func TestLinesThatEachLeaveAQuoteOpenAreNotScannedAgain(t *testing.T) {
 	}
 }
 
-// The assembly must find the records and cells that the Go does, wherever a run of quotes lies in its 32 bytes.
-func TestSimpleCellsAreThoseThatGoFinds(t *testing.T) {
-	if !canScanSimple {
-		t.Skip("this machine does not run the assembly")
-	}
-	defer func() { canScanSimple = true }()
-	random := rand.New(rand.NewPCG(1, 0))
-	pieces := []string{`,`, `,"`, `",`, `"`, `""`, `""`, `""""`, "\"\n", "\n", "\r\n", "\r", " ", "\t", `\`, "é", "\x00", "a", "0123456789", strings.Repeat("x", 29)}
-	var fast, slow scanner
-	plainCells := 0
-	for range 20_000 {
-		var text []byte
-		for range random.IntN(60) {
-			text = append(text, pieces[random.IntN(len(pieces))]...)
-		}
-		delimiter := ",\t\\"[random.IntN(3)]
-		fast.reset(text, delimiter, 0, 1)
-		slow.reset(text, delimiter, 0, 1)
-		for more := true; more; {
-			canScanSimple = false
-			more = slow.next()
-			canScanSimple = true
-			if fast.next() != more || fast.progress != slow.progress || fast.ranOff != slow.ranOff {
-				t.Fatalf("%q: got %+v, want %+v", text, fast.progress, slow.progress)
+// randomTable returns records that are mostly regular, with anything at all in a few places.
+func randomTable(random *rand.Rand, delimiter byte, width, records int) (text []byte) {
+	cells := []string{"", "a", " b", "0123456789", "é", `\N`, strings.Repeat("x", 61), `""`, `"a"`, `""""`, `"a""b"""`, "\"a\r\n\n\"", "\"\t,\\\"", `"` + strings.Repeat(`x""`, 21) + `"`}
+	flaws := []string{`,`, `,"`, `",`, `"`, `""`, "\"\n", "\n", "\r\n", "\r", " ", "\t", `\`, "\x00"}
+	rarity := 2 << random.IntN(10)
+	for range records {
+		for i := range width {
+			if i > 0 {
+				text = append(text, delimiter)
 			}
-			for i, c := range fast.cells {
-				content := text[c.start:c.end]
-				if c.quoted {
-					content = bytes.ReplaceAll(content, []byte(`""`), nil)
-				}
-				if c.plain && !format.IsPlainASCII(content) {
-					t.Fatalf("%q: %q is taken for plain", text, content)
-				} else if c.plain {
-					plainCells++
-				}
-				fast.cells[i].plain = false
-			}
-			if !slices.Equal(fast.cells, slow.cells) {
-				t.Fatalf("%q: got %+v, want %+v", text, fast.cells, slow.cells)
+			text = append(text, cells[random.IntN(len(cells))]...)
+			if random.IntN(rarity) == 0 {
+				at := max(0, len(text)-random.IntN(4))
+				text = slices.Insert(text, at, []byte(flaws[random.IntN(len(flaws))])...)
 			}
 		}
+		text = append(text, "\r\n"[random.IntN(2):]...)
 	}
-	if plainCells == 0 {
-		t.Error("the assembly read no cell")
+	return text[:max(0, len(text)-random.IntN(2))]
+}
+
+func withAndWithoutAssembly(t *testing.T, test func(*testing.T)) {
+	if canUseAssembly {
+		t.Run("assembly", test)
+		canUseAssembly = false
+		defer func() { canUseAssembly = true }()
+	}
+	t.Run("go", test)
+}
+
+func TestGridsHoldTheCellsThatAreFoundOneByOne(t *testing.T) {
+	withAndWithoutAssembly(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 0))
+		var gridded, scanned scanner
+		fromGrids, all := 0, 0
+		for range 1500 {
+			delimiter, width := ",\t\\"[random.IntN(3)], 2+random.IntN(4)*random.IntN(4)
+			text := randomTable(random, delimiter, width, random.IntN(80))
+			gridded.grids.keepFromHere()
+			for range 2 { // The second pass has the kept grids.
+				gridded.reset(text, delimiter, 0, 1)
+				scanned.reset(text, delimiter, 0, 1)
+				gridded.setWidth(width)
+				scanned.setWidth(width)
+				for more := true; more; all++ {
+					if gridded.startGrid(); gridded.grid != nil {
+						fromGrids++
+					}
+					more = scanned.scanRecord()
+					if gridded.next() != more || more && gridded.progress != scanned.progress || gridded.ranOff != scanned.ranOff {
+						t.Fatalf("%q: got %+v, want %+v", text, gridded.progress, scanned.progress)
+					}
+					if more && !slices.Equal(withoutPlain(t, text, gridded.cells), scanned.cells) {
+						t.Fatalf("%q: got %+v, want %+v", text, gridded.cells, scanned.cells)
+					}
+				}
+			}
+		}
+		if fromGrids < all/3 {
+			t.Errorf("only %d of %d records came from grids", fromGrids, all)
+		}
+	})
+}
+
+// withoutPlain checks what the cells promise, and takes the promises back.
+func withoutPlain(t *testing.T, text []byte, cells []cell) []cell {
+	t.Helper()
+	for i, c := range cells {
+		content := text[c.start:c.end]
+		if c.escapes {
+			content = bytes.ReplaceAll(content, []byte(`""`), nil)
+		}
+		if c.plain && !format.IsPlainASCII(content) {
+			t.Fatalf("%q: %q is taken for plain", text, content)
+		}
+		cells[i].plain = false
+	}
+	return cells
+}
+
+func TestGridsPastTheKeptOnesAreCutAgain(t *testing.T) {
+	const width = 100
+	text := randomTable(rand.New(rand.NewPCG(2, 0)), ',', width, 2*mostKeptCells/width)
+	text = bytes.Repeat(append(text, strings.Repeat("\n"+strings.Repeat("x,", width-1), 200)...), 2)
+	var s scanner
+	pass := func() (cells []cell) {
+		s.reset(text, ',', 0, 1)
+		for s.setWidth(width); s.next(); {
+			cells = append(cells, s.cells...)
+		}
+		return cells
+	}
+	s.grids.keepFromHere()
+	first := pass()
+	kept := s.grids.kept
+	s.grids.all[kept-1].spans[0].End-- // The second pass has this too, if it cuts no kept grid again.
+	second := pass()
+	s.grids.all[kept-1].spans[0].End++
+	if slices.Equal(second, first) {
+		t.Error("the kept grids were cut again")
+	}
+	if !slices.Equal(pass(), first) {
+		t.Error("a later pass gave other cells")
+	}
+	if k := s.grids; k.kept != kept || len(k.all) != kept+1 || kept*format.BlockRows(width)*width > mostKeptCells {
+		t.Errorf("of %d grids, %d were kept, and at first %d", len(k.all), k.kept, kept)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/row/format"
 )
@@ -28,6 +27,7 @@ const mostFooterLines = 16
 type survey struct {
 	delimiter byte
 	names     [][]byte
+	named     int // see scanner.names
 	columns   []column
 	dates     format.DateOrders
 	units     int64 // the line of units, or 0
@@ -55,17 +55,12 @@ type sum struct {
 	terms        int // that are not zero
 }
 
-// isWord reports whether a cell's first byte shows that it is neither a number nor a date.
-func isWord(cell []byte) bool { return beginsWord(cell[0]) }
-
-func beginsWord(c byte) bool { return c > '9' && c < utf8.RuneSelf }
-
-// isWordIn is isWord for a cell that is not trimmed, and may be empty. Most cells are words, and so need no trimming.
-func (c cell) isWordIn(text []byte) bool { return c.start < c.end && beginsWord(text[c.start]) }
+// isWordIn reports whether format.BeginsWord holds for the cell. Most cells are words, and so need no trimming.
+func (c cell) isWordIn(text []byte) bool { return format.BeginsWord(text[c.start:c.end]) }
 
 // numberIn returns a cell as a sum of its own, and whether it is a number with each decimal mark.
 func numberIn(cell []byte) (n sum, point, comma bool) {
-	if isWord(cell) {
+	if format.BeginsWord(cell) {
 		return n, false, false
 	}
 	cell = withoutCurrency(cell)
@@ -102,6 +97,12 @@ func withDigits(amount float64, cell []byte, i int) (_ float64, end int) {
 	return amount, i
 }
 
+func (c *column) addNumbers(count int, n sum) {
+	c.numbers += count
+	c.all.add(n)
+	c.part.add(n)
+}
+
 func (s *sum) add(n sum) {
 	s.point += n.point
 	s.comma += n.comma
@@ -115,8 +116,8 @@ func (s sum) equals(n sum) bool {
 
 // newSurvey starts below the header that s is on.
 func newSurvey(s *scanner, units int) *survey {
-	names, _ := s.names()
-	return &survey{delimiter: s.delimiter, names: names, columns: make([]column, len(names)), units: int64(units)}
+	names, named := s.names()
+	return &survey{delimiter: s.delimiter, names: names, named: named, columns: make([]column, len(names)), units: int64(units)}
 }
 
 // add takes in the record that s is on, which begins at that line of the file, unless it has been added before.
@@ -210,7 +211,7 @@ func (v *survey) addRow(s *scanner, line int64) {
 func (v *survey) addCell(i int, cell []byte) {
 	c := &v.columns[i]
 	c.filled++
-	if isWord(cell) {
+	if format.BeginsWord(cell) {
 		return
 	}
 	n, point, comma := numberIn(cell)
@@ -220,9 +221,7 @@ func (v *survey) addCell(i int, cell []byte) {
 		}
 		return
 	}
-	c.numbers++
-	c.all.add(n)
-	c.part.add(n)
+	c.addNumbers(1, n)
 	c.points = c.points || !comma
 	c.noList = c.noList || point && comma && n.point != n.comma
 	if !point {
