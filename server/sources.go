@@ -29,7 +29,7 @@ func (s *Server) startSources(ctx context.Context) error {
 	if s.node != nil {
 		s.node.AnswerAsOwner(s.sources.Answer)
 	}
-	s.sent = files.NewSent(options, s.sources.Config, s.gateway.Lags)
+	s.sent = files.NewSent(options, options.Warehouse, s.sources.Config, s.gateway.Lags)
 	s.front = s.sources.Gateway()
 	return s.sources.Apply(ctx, s.settings, func(func()) error { return nil }) // There are no old sources to stop.
 }

@@ -73,6 +73,12 @@ func TestRenamedFileSourceNoticesATableThatWasDroppedBefore(t *testing.T) {
 
 			reloadWith(t, g, renamedSource(place, "inbox", stream, "on_dropped: resend"))
 			equal(t, "the table", awaitLastID(t, g, stream, 4), "4 rows, 4 ids")
+
+			// The first names last knew the table as dropped, but that has been dealt with.
+			reloadWith(t, g, renamedSource(place, "drop", "first", ""))
+			place.put("c.csv", idsCSV(5, 5))
+			equal(t, "after the undoing", awaitLastID(t, g, "first", 5), "5 rows, 5 ids")
+			equal(t, "the state", g.Status("first").State, "active")
 		})
 	}
 }
@@ -103,6 +109,38 @@ func TestSendToARenamedStreamStoresNoRowAgain(t *testing.T) {
 			operate(t, g, "send fourth --dropped resend"+files, 0, "6 rows accepted")
 		})
 	}
+}
+
+func TestAClusterLoadsNoFileAgainUnderNewNames(t *testing.T) {
+	t.Parallel()
+	place, _ := watchedFolder(t)
+	place.put("a.csv", idsCSV(1, 2))
+	f := startFleet(t, startFakeKafka(t), renamedSource(place, "drop", "first", ""))
+	file := " --wait " + WriteFile(t, "b.csv", idsCSV(3, 3))
+	awaitLastID(t, f.next(), "first", 2)
+	operate(t, f.next(), "send first"+file, 0, "1 row accepted")
+	operate(t, f.next(), "stream pause first --intake", 0)
+	f.config = renamedSource(place, "inbox", "second", "")
+	f.each(func(g *Gateway) { reloadWith(t, g, f.settings()) })
+	place.put("a.csv", idsCSV(1, 2)+"4,more\n")
+	f.each(func(g *Gateway) { operate(t, g, "send second"+file, 0, "0 rows accepted") })
+	equal(t, "the table", awaitLastID(t, f.next(), "second", 4), "4 rows, 4 ids")
+}
+
+func TestSendWaitsForAFormerStreamEvenIfThatIsDeclaredAgain(t *testing.T) {
+	t.Parallel()
+	const settings = "{table: ORDERS, create: true, on_new_field: add}"
+	g := StartGateway(t, StartEmulator(t).Account, "streams: {first: "+settings+"}")
+	file := " " + WriteFile(t, "a.ndjson", numberedRows(1, 2))
+	operate(t, g, "stream pause first --delivery", 0)
+	operate(t, g, "send first"+file, 0, "2 rows accepted")
+	reloadWith(t, g, "streams: {second: "+settings+"}")
+	operate(t, g, "send second --retry-for 1ms"+file, 1, "stream first has loaded files into the same table, and still has pending rows")
+
+	reloadWith(t, g, "streams: {first: "+settings+", second: "+settings+"}")
+	operate(t, g, "stream resume first", 0)
+	operate(t, g, "send second --wait"+file, 0, "0 rows accepted")
+	equal(t, "the table", ordersIDs(g), "2 rows, 2 ids")
 }
 
 func TestSendFindsWhatAFormerNameHasForgottenInARestore(t *testing.T) {

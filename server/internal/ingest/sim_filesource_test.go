@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +35,7 @@ import (
 // and go away for a while. Meanwhile the gateway crashes, its data folder is restored or lost, its table is dropped,
 // and the source and its stream are renamed.
 // No row may ever be there twice, and each row that the files hold in the end must be in the table or a dead letter.
+// The same steps are run with `sluice send` in the source's place.
 
 const (
 	defaultFileSeeds = 20
@@ -41,7 +43,19 @@ const (
 	simBatchBytes = 160
 )
 
+// A fileMode is how the simulation of files is run.
+type fileMode struct {
+	bySend      bool
+	ignoreMarks bool // a fault that it must catch
+}
+
 func TestSimulationOfFiles(t *testing.T) {
+	runFileSeeds(t, fileMode{}, "table dropped", "source renamed")
+}
+
+func TestSimulationOfSend(t *testing.T) { runFileSeeds(t, fileMode{bySend: true}) }
+
+func runFileSeeds(t *testing.T, mode fileMode, alsoWanted ...string) {
 	first, count := uint64(1), setting(t, "SLUICE_SIM_SEEDS", defaultFileSeeds)
 	if seed := setting(t, "SLUICE_SIM_SEED", 0); seed != 0 {
 		first, count = seed, setting(t, "SLUICE_SIM_SEEDS", 1)
@@ -49,16 +63,16 @@ func TestSimulationOfFiles(t *testing.T) {
 	happened := map[string]int{}
 	for seed := first; seed < first+count; seed++ {
 		t.Run(fmt.Sprint("SLUICE_SIM_SEED=", seed), func(t *testing.T) {
-			for _, fault := range simulateFiles(t, seed, happened, false) {
+			for _, fault := range simulateFiles(t, seed, happened, mode) {
 				t.Error(fault)
 			}
 		})
 	}
 	t.Log(happened)
-	for _, what := range []string{
+	for _, what := range append(alsoWanted,
 		"crash with a file half loaded", "file grown", "file replaced", "file back", "half-written row", "backup restored", "data folder lost",
-		"table dropped", "row passed over", "letter replayed", "halt verified", "source renamed", "stream renamed", "names shown",
-	} {
+		"row passed over", "letter replayed", "halt verified", "stream renamed", "names shown",
+	) {
 		if count >= defaultFileSeeds && happened[what] == 0 {
 			t.Errorf("the simulation never got to: %s", what)
 		}
@@ -69,26 +83,29 @@ func TestSimulationOfFilesCatchesASourceThatIgnoresMarks(t *testing.T) {
 	if testing.Short() {
 		t.Skip("runs seeds until the fault shows")
 	}
-	for seed := range uint64(defaultFileSeeds) {
-		faults := simulateFiles(t, seed, map[string]int{}, true)
-		if slices.ContainsFunc(faults, func(fault string) bool { return strings.Contains(fault, "is doubled") }) {
-			return
+	isDoubled := func(fault string) bool { return strings.Contains(fault, "is doubled") }
+	for _, bySend := range []bool{false, true} {
+		caught := false
+		for seed := uint64(0); seed < defaultFileSeeds && !caught; seed++ {
+			caught = slices.ContainsFunc(simulateFiles(t, seed, map[string]int{}, fileMode{bySend: bySend, ignoreMarks: true}), isDoubled)
+		}
+		if !caught {
+			t.Errorf("with bySend %t, no seed showed that a row is doubled", bySend)
 		}
 	}
-	t.Error("no seed showed that a row is doubled")
 }
 
-func simulateFiles(t *testing.T, seed uint64, happened map[string]int, ignoreMarks bool) (faults []string) {
+func simulateFiles(t *testing.T, seed uint64, happened map[string]int, mode fileMode) (faults []string) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &fileSimulation{world: newWorld(t, seed), random: rand.New(rand.NewPCG(seed, 0)), happened: happened, ignoreMarks: ignoreMarks}
+		s := &fileSimulation{world: newWorld(t, seed), random: rand.New(rand.NewPCG(seed, 0)), happened: happened, fileMode: mode}
 		s.source, s.stream, s.streams = "drop", "orders", []string{"orders"}
 		s.bucket.files = map[string]*simFile{}
 		defer s.close()
 		s.start()
-		defer func() { s.runner.Close() }()
+		defer func() { s.stopLoading() }()
 		s.run()
 		faults = s.audit()
-		if len(faults) > 0 && !ignoreMarks {
+		if len(faults) > 0 && !mode.ignoreMarks {
 			t.Log(strings.Join(s.steps, "\n"))
 		}
 	})
@@ -97,14 +114,17 @@ func simulateFiles(t *testing.T, seed uint64, happened map[string]int, ignoreMar
 
 type fileSimulation struct {
 	*world
-	random      *rand.Rand
-	happened    map[string]int
-	ignoreMarks bool
+	random   *rand.Rand
+	happened map[string]int
+	fileMode
 
-	bucket  simBucket
-	runner  *source.Runner
-	lastID  int
-	backups []simBackup
+	bucket simBucket
+	runner *source.Runner
+	job    *sendJob // if bySend is set
+	// stopLoading ends the source or the job.
+	stopLoading func()
+	lastID      int
+	backups     []simBackup
 	// source and stream are the present names, and streams has all that the stream has had.
 	source, stream string
 	streams        []string
@@ -119,15 +139,22 @@ type simBackup struct {
 }
 
 // settings has a rule that makes letters of some rows, unless it is lifted.
-func (s *fileSimulation) settings(strict bool) *config.Config {
+func (s *fileSimulation) settings(strict bool, formerStreams ...string) *config.Config {
 	rules := ""
 	if strict {
 		rules = ", rules: {qty: {max: 100}}"
 	}
+	streams := []string{s.streamSettings(s.stream, rules)}
+	for _, name := range formerStreams {
+		streams = append(streams, s.streamSettings(name, rules))
+	}
 	cfg := s.load(fmt.Sprintf(`
 file_sources: {%s: {url: "s3://drop", stream: %s, interval: 700ms, on_replaced: load, on_dropped: resend}}
-streams: {%s}`, s.source, s.stream, s.streamSettings(s.stream, rules)))
+streams: {%s}`, s.source, s.stream, strings.Join(streams, ", ")))
 	cfg.Limits.BatchBytes, cfg.Delivery.SchemaRefresh = simBatchBytes, 5*time.Second
+	if s.bySend {
+		cfg.FileSources = nil
+	}
 	return cfg
 }
 
@@ -146,6 +173,23 @@ func (s *fileSimulation) start() {
 	})
 	s.runner = source.NewRunner(source.Options{Gateway: s.gateway(), Logger: s.logger}, kind)
 	s.ok(s.runner.Apply(s.Context(), s.cfg.Load(), func(func()) error { return nil }))
+	s.stopLoading = s.runner.Close
+	if s.bySend {
+		s.startJob(db)
+	}
+}
+
+func (s *fileSimulation) startJob(db files.Warehouse) {
+	sent := files.NewSent(source.Options{Gateway: s.gateway(), Logger: s.logger}, db, s.runner.Config, s.gateway().Lags)
+	job := &sendJob{gateway: s.gateway(), sent: sent, stream: s.stream, bucket: &s.bucket}
+	ctx, cancel := context.WithCancel(s.Context())
+	var running sync.WaitGroup
+	running.Go(func() { job.repeat(ctx) })
+	s.job, s.stopLoading = job, func() {
+		cancel()
+		running.Wait()
+		s.runner.Close()
+	}
 }
 
 func (s *fileSimulation) note(what string) {
@@ -249,7 +293,7 @@ func (s *fileSimulation) stop() {
 	}
 	s.life.Load().die()
 	s.fs = s.fs.Crash()
-	s.runner.Close()
+	s.stopLoading()
 	s.shutDown()
 }
 
@@ -290,6 +334,9 @@ func (s *fileSimulation) showNames() {
 }
 
 func (s *fileSimulation) outage() {
+	if s.bySend && s.recovering { // The manual says not to send then.
+		return
+	}
 	s.note("outage")
 	s.away.Store(true)
 	s.addFile()
@@ -338,7 +385,10 @@ func (s *fileSimulation) loseDataFolder() {
 }
 
 func (s *fileSimulation) dropTable() {
-	s.catchUp() // The source has then seen the table.
+	s.catchUp()   // The source has then seen the table.
+	if s.bySend { // It would make dead letters again, as the manual says.
+		return
+	}
 	s.note("table dropped")
 	s.backups, s.recovering = nil, true
 	s.showAllFiles()
@@ -349,7 +399,8 @@ func (s *fileSimulation) dropTable() {
 func (s *fileSimulation) verifyHalts() {
 	for _, stream := range s.gateway().Streams(s.Context()) {
 		for _, c := range stream.Channels {
-			if c.State != "halted" {
+			// A former stream's rows may wait until it is declared again, and the manual says to resolve its letters after them.
+			if c.State != "halted" || c.DeadLetters && stream.Name != s.stream && stream.Rows.Pending > 0 {
 				continue
 			}
 			if _, err := s.gateway().ResolveChannel(s.Context(), stream.Name, c.Name, intake.Verify); err == nil {
@@ -361,16 +412,40 @@ func (s *fileSimulation) verifyHalts() {
 
 // catchUp waits until the source has no lag and the gateway nothing pending, for long enough to look at the table.
 func (s *fileSimulation) catchUp() {
-	busy := time.Now()
+	began, busy := time.Now(), time.Now()
+	var declared []string
 	s.await(time.Hour, "end to the loading", func() bool {
 		s.verifyHalts()
+		for _, name := range s.streams { // A former stream needs its settings for any rows that wait for their table.
+			status, _ := s.gateway().Stream(s.Context(), name) // A new data folder may not have it.
+			if name != s.stream && status.Rows.Pending > 0 && time.Since(began) > time.Minute && !slices.Contains(declared, name) {
+				s.note("former stream declared")
+				declared = append(declared, name)
+				s.apply(s.settings(true, declared...))
+			}
+		}
 		status, err := s.runner.Gateway().Stream(s.Context(), s.stream)
-		if err != nil || status.State != intake.StateActive || status.Sources[0].Lag != 0 || !s.quiet() {
+		if err != nil || status.State != intake.StateActive || s.isBehind(status) || !s.quiet() {
 			busy = time.Now()
 		}
 		return time.Since(busy) > 10*time.Second
 	})
 	s.recovering = false
+	if len(declared) > 0 {
+		s.apply(s.cfg.Load())
+	}
+}
+
+func (s *fileSimulation) apply(cfg *config.Config) {
+	s.ok(s.gateway().Reload(s.Context(), cfg))
+	s.ok(s.runner.Apply(s.Context(), cfg, func(func()) error { return nil }))
+}
+
+func (s *fileSimulation) isBehind(status intake.StreamStatus) bool {
+	if s.bySend {
+		return s.job.isBehind()
+	}
+	return status.Sources[0].Lag != 0
 }
 
 func (s *fileSimulation) replayLetters() {
@@ -418,6 +493,7 @@ type simBucket struct {
 	mu      sync.Mutex
 	files   map[string]*simFile
 	readers int
+	changes atomic.Int64
 }
 
 type simFile struct {
@@ -442,6 +518,7 @@ func (b *simBucket) change(name string, edit func(*simFile)) {
 	}
 	edit(b.files[name])
 	b.files[name].version++
+	b.changes.Add(1)
 }
 
 func (b *simBucket) isBeingRead() bool {
@@ -517,7 +594,8 @@ func (m markedTables) TablesBeside(ctx context.Context, _ schema.Name) (map[sche
 func (m markedTables) MarkedIDs(ctx context.Context, search warehouse.MarkSearch, yield func(string)) error {
 	since := fmt.Sprintf("%014x", search.Since.UnixMicro())
 	return m.ValuesBetween(ctx, search.Table, search.IDColumn, "0", "z", func(id string) {
-		if !m.blind && strings.Contains(id, format.MarkStart) && id[logTagDigits+1:] >= since {
+		if !m.blind && strings.Contains(id, format.MarkStart) && id[logTagDigits+1:] >= since &&
+			(len(search.Files) == 0 || slices.Contains(search.Files, markedFile(id))) {
 			yield(id)
 		}
 	})

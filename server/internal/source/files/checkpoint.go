@@ -69,12 +69,11 @@ func (w *watcher) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, err := w.afterRenames(ctx, stored, token == "")
+	next, err := w.afterRenames(ctx, w.lookAtTables(ctx, stored, nil), token == "")
 	if err != nil {
 		return err
 	}
 	w.formerNames = w.markedNames(next)
-	next = w.lookAtTables(ctx, next, nil)
 	refill := w.mustResend(next)
 	if refill {
 		// Rows that are on their way may reach the new table, and must be found there.

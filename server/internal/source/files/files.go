@@ -34,12 +34,13 @@ const concurrentFiles = 8
 
 const generalRemedy = "check that the gateway can reach and read it; it goes on by itself"
 
-// Warehouse is what a file source asks of Snowflake.
+// Warehouse is what a file source or Sent asks of Snowflake.
 type Warehouse interface {
 	Created(context.Context, schema.Name) (time.Time, error)
 	Describe(context.Context, schema.Name) (schema.Table, error)
 	TablesBeside(ctx context.Context, beside schema.Name) (map[schema.Name]time.Time, error)
 	MarkedIDs(ctx context.Context, search warehouse.MarkSearch, yield func(id string)) error
+	MarkedFiles(ctx context.Context, search warehouse.MarkSearch, yield func(file string, first, last int64)) error
 }
 
 // Kind registers the section file_sources.

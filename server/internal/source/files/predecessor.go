@@ -3,9 +3,11 @@ package files
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/tool/filesend"
 	"github.com/sluice/sluice/server/internal/source"
 )
@@ -14,12 +16,12 @@ import (
 // under that name. So it is this source's own from before a rename.
 type predecessor struct {
 	checkpoint
-	source   string
-	storedAt int64
+	stream, source string
+	storedAt       int64
 }
 
 // afterRenames takes over the positions that the source has stored under other names of its stream, and returns its
-// checkpoint as it is then. A first checkpoint goes on from a predecessor's, so that no dropped table goes unnoticed.
+// checkpoint as it is then.
 func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) (checkpoint, error) {
 	t, byStream := w.tables(), map[string][]predecessor{}
 	formers, err := t.formers(ctx, func(n source.Neighbor, f *former) (_ bool, err error) {
@@ -34,13 +36,10 @@ func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) 
 		f.producers = nil
 		return !served && !n.ByRows, nil
 	})
-	var all []predecessor
-	if err == nil && isFirst {
-		all, err = w.readPredecessors(ctx, &former{name: t.name})
-	}
 	if err != nil {
 		return c, err
 	}
+	var all []predecessor
 	c.Names = c.Names.with(t.name)
 	for _, f := range formers {
 		c.Names = c.Names.with(f.name)
@@ -49,12 +48,36 @@ func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) 
 	for _, p := range all {
 		c.Names = c.Names.with(p.Names.names()...)
 	}
-	if isFirst && len(all) > 0 {
-		last := w.closest(all)
-		c.tableHistory, c.Lost, c.Resend = last.tableHistory, last.Lost, last.Resend
+	if isFirst || len(c.Lost) > 0 {
+		if c, err = w.adoptHistory(ctx, c, all); err != nil {
+			return c, err
+		}
 	}
 	c.Names, err = t.takeOver(ctx, c.Names, formers, isPosition)
 	return c, err
+}
+
+// adoptHistory has c go on from what a later predecessor knew of the tables. Without that, a new name would miss a
+// table that was dropped before, and an old name would ask again about one that has been dealt with since.
+// others has the predecessors in other streams.
+func (w *watcher) adoptHistory(ctx context.Context, c checkpoint, others []predecessor) (checkpoint, error) {
+	own := former{name: w.settings.Stream}
+	all, err := w.readPredecessors(ctx, &own)
+	if err != nil {
+		return c, err
+	}
+	var storedAt int64
+	if i := slices.IndexFunc(own.producers, func(p intake.ListedProducer) bool { return p.Name == w.checkpointProducer(w.host.Name) }); i >= 0 {
+		storedAt = lastBatch(own.producers[i])
+	}
+	all = slices.DeleteFunc(append(all, others...), func(p predecessor) bool { return p.storedAt <= storedAt })
+	if len(all) == 0 {
+		return c, nil
+	}
+	last := w.closest(all)
+	c.tableHistory, c.Lost, c.Resend = last.tableHistory, last.Lost, last.Resend
+	c.Since, c.Names = min(c.Since, last.Since), c.Names.with(last.Names.names()...)
+	return w.lookAtTables(ctx, c, nil), nil
 }
 
 // continues reports whether c may go on from p. It does not if their sources have run side by side, each for its own stream.
@@ -66,12 +89,15 @@ func (c checkpoint) continues(p predecessor) bool {
 	return len(c.Names) == 0 || len(p.Names) == 0 || slices.ContainsFunc(p.Names.names(), isShared)
 }
 
-// closest returns the latest of the predecessors that have the source's name, or if none has, of all.
+// closest returns the latest of the predecessors. Of a stream's several sources for one place, it prefers its namesake.
 func (w *watcher) closest(all []predecessor) predecessor {
-	if named := slices.DeleteFunc(slices.Clone(all), func(p predecessor) bool { return p.source != w.host.Name }); len(named) > 0 {
-		all = named
+	last := slices.MaxFunc(all, func(a, b predecessor) int { return cmp.Compare(a.storedAt, b.storedAt) })
+	for _, p := range all {
+		if p.stream == last.stream && p.source == w.host.Name && maps.Equal(p.Tables, last.Tables) {
+			return p
+		}
 	}
-	return slices.MaxFunc(all, func(a, b predecessor) int { return cmp.Compare(a.storedAt, b.storedAt) })
+	return last
 }
 
 // readPredecessors fills a stream's producers in, and returns the predecessors among them.
@@ -94,7 +120,7 @@ func (w *watcher) readPredecessors(ctx context.Context, f *former) (found []pred
 			return nil, err
 		}
 		if c, err := parseCheckpoint(status.OffsetToken); err == nil {
-			found = append(found, predecessor{checkpoint: c, source: name, storedAt: lastBatch(p)})
+			found = append(found, predecessor{checkpoint: c, stream: f.name, source: name, storedAt: lastBatch(p)})
 		}
 	}
 	return found, nil

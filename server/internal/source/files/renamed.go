@@ -21,7 +21,7 @@ const (
 	// concurrentCopies is how many positions are stored at once, so that they share the log's syncs.
 	concurrentCopies = 32
 	// formerCommitWait is how long one attempt waits for the pending rows of a former stream.
-	formerCommitWait = 10 * time.Second
+	formerCommitWait = 3 * time.Second
 )
 
 // A lineage has the names that a stream is known to have had. With each is the microsecond of the last batch that has

@@ -35,11 +35,12 @@ const (
 // A log cannot tell that it was restored, but its channels can. If they do, or the log is new, Sent asks the tables which
 // files have rows that are newer than their producers' last batches. Only those files cost a search of their own.
 type Sent struct {
-	options source.Options
-	config  func() *config.Config
-	lags    LagsFunc
-	started time.Time
-	streams sync.Map // a *sentStream by name
+	options   source.Options
+	warehouse Warehouse
+	config    func() *config.Config
+	lags      LagsFunc
+	started   time.Time
+	streams   sync.Map // a *sentStream by name
 }
 
 // A LagsFunc reports, without a warehouse, whether a stream's log may have lost what it delivered after a time.
@@ -77,13 +78,13 @@ type sentStream struct {
 }
 
 // NewSent must be called before the gateway takes any batch.
-func NewSent(o source.Options, config func() *config.Config, lags LagsFunc) *Sent {
-	return &Sent{options: o, config: config, lags: lags, started: time.Now()}
+func NewSent(o source.Options, db Warehouse, config func() *config.Config, lags LagsFunc) *Sent {
+	return &Sent{options: o, warehouse: db, config: config, lags: lags, started: time.Now()}
 }
 
 func (s *Sent) tables(stream string) (streamTables, error) {
 	name, err := intake.FoldStreamName(stream)
-	t := streamTables{name: name, config: s.config(), gateway: s.options.Gateway, warehouse: s.options.Warehouse, logger: s.options.Logger.With("stream", name)}
+	t := streamTables{name: name, config: s.config(), gateway: s.options.Gateway, warehouse: s.warehouse, logger: s.options.Logger.With("stream", name)}
 	if _, _, served := t.config.Stream(name); err == nil && !served {
 		err = intake.ErrUnknownStream(name)
 	}
@@ -255,9 +256,11 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord,
 		return record, nil, err
 	}
 	// The producers are read after the tables, so that they cover every batch that this log has delivered.
-	producers, err := listProducers(ctx, t.gateway, t.name, "")
-	if err != nil {
-		return record, nil, err
+	var producers []intake.ListedProducer
+	if len(spans) > 0 {
+		if producers, err = listProducers(ctx, t.gateway, t.name, ""); err != nil {
+			return record, nil, err
+		}
 	}
 	for _, f := range formers {
 		producers = append(producers, f.producers...)
@@ -294,7 +297,7 @@ type span struct{ first, last int64 }
 func (s *Sent) findFiles(ctx context.Context, t streamTables, since time.Time) (spans map[string]span, searched []schema.Name, err error) {
 	spans = map[string]span{}
 	searched, err = t.search(ctx, tableSearch{since: since}, func(ctx context.Context, search warehouse.MarkSearch, _ string) error {
-		return s.options.Warehouse.MarkedFiles(ctx, search, func(file string, first, last int64) {
+		return t.warehouse.MarkedFiles(ctx, search, func(file string, first, last int64) {
 			spans[file] = span{first: min(cmp.Or(spans[file].first, first), first), last: max(spans[file].last, last)}
 		})
 	})

@@ -15,9 +15,15 @@ import (
 // adoptFormers returns the streams that share a table with this one and have left the configuration. Their files count
 // as sent to this one, so it adds what their records know to its own.
 func (s *Sent) adoptFormers(ctx context.Context, t streamTables) ([]former, error) {
+	own, _, err := s.read(ctx, t.name)
+	if err != nil {
+		return nil, err
+	}
 	records := map[string]sentRecord{}
 	formers, err := t.formers(ctx, func(n source.Neighbor, f *former) (_ bool, err error) {
-		if _, _, served := t.config.Stream(f.name); served {
+		// A former stream may be declared again, so that it can finish the rows that wait for their table.
+		_, isKnown := own.Names[f.name]
+		if _, _, served := t.config.Stream(f.name); served && !isKnown {
 			return false, nil
 		}
 		if f.producers, err = listProducers(ctx, t.gateway, f.name, ""); err == nil {
