@@ -97,8 +97,8 @@ func withDigits(amount float64, cell []byte, i int) (_ float64, end int) {
 	return amount, i
 }
 
-func (c *column) addNumbers(count int, n sum) {
-	c.numbers += count
+func (c *column) addNumber(n sum) {
+	c.numbers++
 	c.all.add(n)
 	c.part.add(n)
 }
@@ -221,7 +221,7 @@ func (v *survey) addCell(i int, cell []byte) {
 		}
 		return
 	}
-	c.addNumbers(1, n)
+	c.addNumber(n)
 	c.points = c.points || !comma
 	c.noList = c.noList || point && comma && n.point != n.comma
 	if !point {

@@ -35,29 +35,33 @@ func (v *survey) addGrid(text []byte, g *grid, line int64) bool {
 	return true
 }
 
-// addColumn is addCell for each cell of a grid's column, with short ways for words, plain numbers and ISO dates.
+// addColumn is addCell for each cell of a grid's column, with short ways for words, plain numbers and ISO dates. It adds
+// the numbers one by one and in order. A sum that was rounded in another way might miss a total that addCell's finds.
 func (v *survey) addColumn(i int, text []byte, cells *gridColumn) {
-	var all, whole int64 // the sums of the plain numbers, and of those without a point
-	var numbers, terms, decimals int
-	filled := cells.words.Len()
+	c := &v.columns[i]
+	c.filled += cells.words.Len()
 	for rows := cells.notWords() &^ cells.empty; rows != 0; rows &= rows - 1 {
 		s := cells.spans[rows.First()]
 		if cell := text[s.Start:s.End]; beginsWithYear(cell) {
-			filled++
+			c.filled++
 		} else if d, ok := format.ReadShortDecimal(text, s); ok && d.Decimals != 3 { // With three, the point may be one between thousands.
-			n := d.Scaled()
-			if d.Decimals == 0 {
-				whole += n
-			}
-			all, numbers, terms, decimals = all+n, numbers+1, terms+int(min(n, 1)), decimals|d.Decimals
+			c.addShortDecimal(d)
 		} else if cell = trim(cell); len(cell) > 0 {
 			v.addCell(i, cell)
 		}
 	}
-	c := &v.columns[i]
-	c.filled += filled + numbers
-	c.points = c.points || decimals != 0
-	c.addNumbers(numbers, sum{point: float64(all) / format.ShortDecimalScale, comma: float64(whole) / format.ShortDecimalScale, terms: terms})
+}
+
+func (c *column) addShortDecimal(d format.ShortDecimal) {
+	scaled := d.Scaled()
+	n := sum{point: float64(scaled) / format.ShortDecimalScale, terms: int(min(scaled, 1))}
+	if d.Decimals == 0 {
+		n.comma = n.point
+	} else {
+		c.points = true
+	}
+	c.filled++
+	c.addNumber(n)
 }
 
 // beginsWithYear reports whether a cell begins as 2026-03-09 does. It is then no number, and shows no order of dates.

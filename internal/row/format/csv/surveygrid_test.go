@@ -11,7 +11,7 @@ import (
 // are no rows here and there.
 func randomLedger(random *rand.Rand) string {
 	kinds := [][]string{
-		{"rent", "tea", "total", "\"a\nb\""}, {"0"}, {"12", "7", "0", "100000000"}, {"12.50", "0.25", "3.0"}, {"1.234", "5"}, {"1,5", "2,25"},
+		{"rent", "tea", "total", "\"a\nb\""}, {"0"}, {"12", "7", "0", "100000000"}, {"12.50", "0.25", "3.0", "0.1", "81234.57", "0.0007", "-81234.56"}, {"1.234", "5"}, {"1,5", "2,25"},
 		{"2026-03-09", "2026-03-09 14:05"}, {"03/04/2026", "03/04/2026", "13/04/2026"}, {"", "", " ", "n/a"}, {"-4", " 8 ", "$3", "007", "1.234.567"},
 	}
 	columns := make([]int, 2+random.IntN(3))
@@ -57,11 +57,8 @@ func TestASurveyDecidesAlikeByGridsAndByRecords(t *testing.T) {
 			addAll(v, s)
 			v.finish()
 			decided := fmt.Sprintf("%d rows, %+v, %+v", v.rows, v.shape(), v.passed)
-			for _, c := range v.columns {
-				decided += fmt.Sprintln(c.filled, c.numbers, c.points, c.commas, c.noList, c.all.terms, c.part.terms)
-				decided += fmt.Sprintf("%.3f\n", []float64{c.all.point, c.all.comma, c.part.point, c.part.comma})
-			}
-			return decided
+			// The sums must agree to the last bit, which decides on the total of a column whose numbers nearly cancel out.
+			return decided + fmt.Sprintf(", %+v", v.columns)
 		}
 		want := decide(func(v *survey, s *scanner) {
 			for s.scanRecord() {
