@@ -36,6 +36,8 @@ type scanner struct {
 	grid      *grid
 	gridRow   int
 	grids     gridCache
+	// No grid is tried before retryAt. pause is how much text will be left without grids if the next try fails too.
+	retryAt, pause int
 }
 
 // progress is how far a scanner has come.
@@ -92,12 +94,28 @@ func (s *scanner) next() bool {
 
 // startGrid reports whether the scanner now stands before the first record of a grid.
 func (s *scanner) startGrid() bool {
-	if s.grid == nil && s.gridWidth > 1 { // In a table of one column, an empty line would pass for a regular record.
-		// scanRecord has its own rules for a record of several lines in TSV, and after a broken quote.
-		form := recordForm{width: s.gridWidth, delimiter: s.delimiter, oneLine: s.delimiter == '\t' || s.pos < s.failedAt}
-		s.grid, s.gridRow = s.grids.at(s.text, s.pos, form), 0
+	// In a table of one column, an empty line would pass for a regular record.
+	if s.grid == nil && s.gridWidth > 1 && s.pos >= s.retryAt {
+		s.tryGrid()
 	}
 	return s.grid != nil && s.gridRow == 0
+}
+
+// mostPause bounds the text that is read without grids after a run of irregular records has ended.
+const mostPause = 8 << 10
+
+// tryGrid cuts a grid from the current position, if the record there is regular. A try that yields few records or none
+// costs more than it saves, so each such try in a row puts off the next for longer.
+func (s *scanner) tryGrid() {
+	// scanRecord has its own rules for a record of several lines in TSV, and after a broken quote.
+	form := recordForm{width: s.gridWidth, delimiter: s.delimiter, oneLine: s.delimiter == '\t' || s.pos < s.failedAt}
+	s.grid, s.gridRow = s.grids.at(s.text, s.pos, form), 0
+	if s.grid != nil && s.grid.rows >= format.LeastBlockRows {
+		s.pause = 0
+		return
+	}
+	s.retryAt = s.pos + 1 + s.pause
+	s.pause = min(2*s.pause+32, mostPause)
 }
 
 // passRecords moves past the next n records of the grid.

@@ -129,3 +129,42 @@ func TestGridsPastTheKeptOnesAreCutAgain(t *testing.T) {
 		t.Errorf("of %d grids, %d were kept, and at first %d", len(k.all), k.kept, kept)
 	}
 }
+
+func TestGridsAreSeldomTriedAmongIrregularRecords(t *testing.T) {
+	const regular, lines = "alpha,beta\n", 20_000
+	for _, irregular := range []string{"\n", "alpha,beta\r", "5\" nail,beta\n", regular + "\n"} {
+		head := strings.Repeat(irregular, lines)
+		var s scanner
+		s.reset([]byte(head+strings.Repeat(regular, 1000)+"\n"+strings.Repeat(regular, 100)), ',', 0, 1)
+		s.setWidth(2)
+		tries, withoutGrid := 0, 0
+		for more := true; more; more = s.next() {
+			if s.pos < len(head) && s.grid == nil && s.pos >= s.retryAt {
+				tries++
+			}
+			if s.startGrid(); s.pos > len(head)+mostPause && s.grid == nil {
+				withoutGrid++
+			}
+		}
+		if tries > lines/100 {
+			t.Errorf("%q: a grid was tried %d times", irregular, tries)
+		}
+		if withoutGrid > 8 { // The one empty line, and the records in the last 64 bytes.
+			t.Errorf("%q: %d of the later records came without a grid", irregular, withoutGrid)
+		}
+	}
+}
+
+func TestTheSearchForCellEndsWritesWithinItsSlack(t *testing.T) {
+	const untouched = 1 << 31
+	for width := 2; width < 70; width++ {
+		for first := range 64 { // The line has far too many cells, so the last step of the search notes all that it can.
+			text := []byte(strings.Repeat("x", first) + strings.Repeat(",", 300))
+			ends := slices.Repeat([]uint32{untouched}, 400)
+			findCellEnds(text, 0, recordForm{width: width, delimiter: ','}, 1, ends[:width+endsSlack])
+			if slices.Min(ends[width+endsSlack:]) != untouched {
+				t.Fatalf("for %d cells, of which the first has %d bytes, it wrote %v", width, first, ends)
+			}
+		}
+	}
+}
