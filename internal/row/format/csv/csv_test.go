@@ -230,3 +230,11 @@ func FuzzCSV(f *testing.F) {
 	f.Add([]byte(formattest.MarkedUTF16("a\tb\n\"1\t2\n")))
 	f.Fuzz(func(t *testing.T, data []byte) { formattest.FuzzBatch(t, data, format.Spec{Kind: csv.Kind}) })
 }
+
+func TestAShapeWithAnImpossibleDelimiterIsRefused(t *testing.T) {
+	for _, delimiter := range []string{`"`, " ", "\n", "\r", "é"} {
+		text := "a" + delimiter + "b\n" + strings.Repeat(`""`+delimiter+"\n", 100)
+		_, err := formattest.DecodeAll([]byte(text), format.Spec{Kind: csv.Kind, Shape: &format.FileShape{Delimiter: delimiter}}, format.Options{})
+		formattest.WantUnreadable(t, err, "the delimiter must be")
+	}
+}

@@ -68,6 +68,9 @@ func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) error {
 // open moves to the header, and completes d.spec. A batch that came with no decisions is read as a whole file.
 func (d *decoder) open(text []byte, delimiter string) (found bool, err error) {
 	if shape := d.spec.Shape; shape != nil && shape.Delimiter != "" {
+		if !format.IsDelimiter(shape.Delimiter) { // A dead letter's shape comes from a table, where it may have been edited.
+			return false, &format.Error{Message: "in the batch's shape, " + format.ErrDelimiter.Error()}
+		}
 		return d.seekHeader(text, start{delimiter: shape.Delimiter[0], line: 1})
 	}
 	table, found, err := openTable(&d.scanner, text, d.spec.Kind, delimiter)
