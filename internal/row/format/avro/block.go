@@ -6,11 +6,14 @@ import (
 	"github.com/sluice/sluice/internal/row/format"
 )
 
-// A block is the rows that PeekBlock has read ahead, within one of a container's own blocks.
-type block struct {
+// A readAhead is where the rows of a format.Block lie, all within one of a container's own blocks.
+type readAhead struct {
 	ends  [format.MaxBlockRows]int // of each row's datum, within data
 	spent [format.MaxBlockRows]int // of the budget, by the end of each row
 	data  []byte
+	// rowsAreLarge says that too few rows have fitted a block for it to be used, so that they were read twice. The rest of
+	// the container's block is then not read ahead.
+	rowsAreLarge bool
 }
 
 // mostBlockBytes is the size at which a block ends early, so that large rows take no more memory in one.
@@ -20,17 +23,19 @@ const mostBlockBytes = 64 << 10
 // block, which Next checks against the end of that.
 func (d *decoder) PeekBlock() (*format.Block, error) {
 	most := int(min(d.left-1, int64(format.BlockRows(len(d.Row.Fields)))))
-	if d.lone || len(d.logical) > 0 || most <= 0 {
+	if d.lone || len(d.logical) > 0 || d.ahead.rowsAreLarge || most < format.LeastBlockRows {
 		return nil, nil
 	}
 	data, budget := d.data, d.Budget
 	d.vectors.Start(&d.Row, most)
 	d.ahead.data = data
-	rows := 0
-	for rows < most && len(data)-len(d.data)+d.vectors.Copied() < mostBlockBytes && d.readAhead(rows) {
+	rows, full := 0, false
+	for rows < most && !full && d.readBlockRow(rows) {
 		d.ahead.ends[rows], d.ahead.spent[rows] = len(data)-len(d.data), budget-d.Budget
+		full = d.ahead.ends[rows]+d.vectors.Copied() >= mostBlockBytes
 		rows++
 	}
+	d.ahead.rowsAreLarge = full && rows < format.LeastBlockRows
 	d.data, d.Budget, d.Row.Number = data, budget, d.vectors.Row.Number-1
 	if rows == 0 {
 		return nil, nil
@@ -39,9 +44,9 @@ func (d *decoder) PeekBlock() (*format.Block, error) {
 	return d.vectors.Finish(rows), nil
 }
 
-// readAhead is readRow for a row of the block, and reports whether it has no fault. It leaves strings where they lie,
+// readBlockRow is readRow for a row of the block, and reports whether it has no fault. It leaves strings where they lie,
 // unchecked.
-func (d *decoder) readAhead(row int) bool {
+func (d *decoder) readBlockRow(row int) bool {
 	d.StartRow()
 	d.lost = false
 	parts, textRuns := d.file.schema.root.parts, d.file.schema.root.textRuns
@@ -56,9 +61,9 @@ func (d *decoder) readAhead(row int) bool {
 		case part.wire < wireRecord && !part.isText():
 			value := d.scalar(part)
 			d.Spend(len(value.Data))
-			d.vectors.Put(v, row, value)
+			d.put(v, row, value)
 		case !part.isTextOrNull():
-			d.vectors.Put(v, row, d.value(part))
+			d.put(v, row, d.value(part))
 		case d.branch(part).wire == wireNull:
 			v.Nulls.Add(row)
 		default:
@@ -69,6 +74,13 @@ func (d *decoder) readAhead(row int) bool {
 		}
 	}
 	return d.Spend(valueBytes*len(parts)) && d.Fault == nil
+}
+
+// put copies no value of a row with a fault, since that may be as large as the batch.
+func (d *decoder) put(v *format.Vector, row int, value format.Value) {
+	if d.Fault == nil {
+		d.vectors.Put(v, row, value)
+	}
 }
 
 // spanShortTexts reads strings into vectors for as long as they are short, and returns how many.

@@ -23,7 +23,7 @@ type decoder struct {
 	current  []byte // the row's datum; a lone one, with its length
 	original []byte
 	vectors  typed.BlockBuilder
-	ahead    block
+	ahead    readAhead
 }
 
 func (d *decoder) Reset(data []byte, spec format.Spec, o format.Options) (err error) {
@@ -180,6 +180,7 @@ func (d *decoder) nextInBlock() (err error) {
 		}
 		d.rest, d.unpacked = d.rest[size:], d.unpacked+len(d.data)
 		d.AllowInput(len(d.data), d.unpacked)
+		d.ahead.rowsAreLarge = false
 	}
 	d.left--
 	d.current, err = d.readInBlock(d.file.schema, d.left == 0)
