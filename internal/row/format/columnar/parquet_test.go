@@ -173,7 +173,7 @@ func TestTinyCompressedPagesCountAsWork(t *testing.T) {
 	}
 }
 
-// The limit on a batch is met in the middle of a value, while the decoder's buffers are lent to one another.
+// The limit on a batch is met in the middle of a block, which a panic then leaves half made.
 func TestABatchThatWasTooLargeSpoilsNoLaterOne(t *testing.T) {
 	random, spec := rand.New(rand.NewPCG(1, 0)), format.Spec{Kind: columnar.ParquetKind}
 	node := pqschema.NewInt64Node("v", parquet.Repetitions.Optional, -1)

@@ -43,7 +43,6 @@ type Builder struct {
 	wide, span big.Int       // scratch for decimals
 	day        day
 	spare      []byte // Scratch, while that is the arena's tail
-	spelling   bool   // it is so just now
 }
 
 // StartBatch sets the limits, and gives the batch its first budget.
@@ -52,9 +51,6 @@ func (b *Builder) StartBatch(o format.Options) {
 	if b.tooLarge == nil || o.MaxRowBytes != b.Options.MaxRowBytes {
 		b.tooLarge = &format.Fault{Code: format.CodeRowTooLarge, Message: fmt.Sprintf(
 			"the row is over %d bytes once decoded; send less in one row, or raise the limit on a row's size", o.MaxRowBytes)}
-	}
-	if b.spelling { // A panic ended the last batch within a scalar. Later scalars would overwrite the arena's values.
-		b.Scratch, b.spelling = b.spare, false
 	}
 	b.Options, b.Budget, b.Row.Number = o, firstBudget, 0
 }
@@ -134,14 +130,15 @@ func (b *Builder) Keep(v format.Value) format.Value {
 	return v
 }
 
-// SpellInArena has the next scalar made where it will stay, which spares Keep's copy. Pass it to KeepSpelled.
-func (b *Builder) SpellInArena() { b.spare, b.Scratch, b.spelling = b.Scratch, b.Arena.Tail(), true }
+// SpellInArena has the next scalar made where it will stay, which spares Keep's copy. Pass it to KeepSpelled. No panic
+// may come between the two, or later scalars would overwrite the arena's values.
+func (b *Builder) SpellInArena() { b.spare, b.Scratch = b.Scratch, b.Arena.Tail() }
 
 // KeepSpelled is Keep for the scalar that was made after SpellInArena.
 func (b *Builder) KeepSpelled(v format.Value) format.Value {
 	b.Spend(len(v.Data))
 	b.Arena.Keep(b.Scratch)
-	b.Scratch, b.spelling = b.spare, false
+	b.Scratch = b.spare
 	v.Data = v.Data[:len(v.Data):len(v.Data)]
 	return v
 }
