@@ -2,17 +2,23 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"math/big"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/sluice/sluice/internal/row/format"
 	"github.com/sluice/sluice/internal/row/format/formattest"
+	"github.com/sluice/sluice/internal/row/schema"
 )
 
 // A fieldKind is values that a field may have, with the columns that suit them. Most rows have one of the usual values.
@@ -58,7 +64,8 @@ func randomBatch(t *testing.T, random *rand.Rand) (definitions []string, b Batch
 		avroFields = append(avroFields, fmt.Sprintf(`{"name":%q,"type":%s}`, name, kind.avroType))
 		definitions = append(definitions, name+" "+pick(kind.columns...)+pick("", "", "", " INFERRED", " NOT NULL", " DEFAULT 1"))
 	}
-	definitions = append(definitions, "SEEN TIMESTAMP_LTZ DEFAULT CURRENT_TIMESTAMP()", "_SLUICE_ROW VARCHAR", "COLUMN_7 VARCHAR")
+	const stamped = " TIMESTAMP_LTZ DEFAULT CURRENT_TIMESTAMP()"
+	definitions = append(definitions, "SEEN"+stamped, "_SLUICE_ROW VARCHAR", fmt.Sprint("COLUMN_", len(names)+1, pick(" VARCHAR", stamped)))
 	random.Shuffle(len(definitions), func(i, j int) { definitions[i], definitions[j] = definitions[j], definitions[i] })
 
 	unnamed := random.IntN(4) / 3 // columns at the end, in which a row seldom has anything
@@ -90,10 +97,23 @@ func randomBatch(t *testing.T, random *rand.Rand) (definitions []string, b Batch
 	return definitions, Batch{Spec: format.Spec{Kind: "csv"}, Data: text.Bytes()}
 }
 
+// compareWithRows runs a batch on one stream as usual, and on the other with no blocks. It returns what both gave.
+func compareWithRows(t *testing.T, inBlocks, byRows *testStream, b Batch) outcome {
+	t.Helper()
+	b.Spec.File = &format.FileOrigin{Mark: "~f"} // Ids then have their rows' numbers.
+	got, gotErr := inBlocks.try(t, b)
+	b.Spec.File.Stored = map[string][]byte{} // Each row must then be looked up.
+	want, wantErr := byRows.try(t, b)
+	if !reflect.DeepEqual(gotErr, wantErr) || !reflect.DeepEqual(got, want) {
+		t.Fatalf("%s with %+v, from %q:\ngot  %+v, %v\nwant %+v, %v", byRows.describe(), byRows.options, b.Data, got, gotErr, want, wantErr)
+	}
+	return got
+}
+
 func TestABlockGivesWhatItsRowsGiveOneByOne(t *testing.T) {
 	defer func(can bool) { canUseAssembly = can }(canUseAssembly)
 	options := []Options{
-		{}, {}, {SnowflakeCasts: true}, {Widen: WidenAny, TimeZone: "Europe/Berlin"}, {DateFormat: "DD/MM/YYYY"},
+		{}, {OnNewField: Add}, {SnowflakeCasts: true}, {Widen: WidenAny, TimeZone: "Europe/Berlin"}, {DateFormat: "DD/MM/YYYY"},
 		{Format: format.Options{MaxRowBytes: 150}}, {Format: format.Options{CSV: format.CSVOptions{Nulls: []string{"NA", "a"}}}},
 	}
 	random := rand.New(rand.NewPCG(1, 0))
@@ -108,13 +128,7 @@ func TestABlockGivesWhatItsRowsGiveOneByOne(t *testing.T) {
 			inBlocks.table, inBlocks.options = tableOf(t, definitions...), options[random.IntN(len(options))]
 			byRows.table, byRows.options = inBlocks.table, inBlocks.options
 			inBlocks.runner.strips.room = 0
-			batch.Spec.File = &format.FileOrigin{Mark: "~f"} // Ids then have their rows' numbers.
-			got, gotErr := inBlocks.try(t, batch)
-			batch.Spec.File.Stored = map[string][]byte{} // Each row must then be looked up.
-			want, wantErr := byRows.try(t, batch)
-			if !reflect.DeepEqual(gotErr, wantErr) || !reflect.DeepEqual(got, want) {
-				t.Fatalf("%q with %+v, from %q:\ngot  %+v, %v\nwant %+v, %v", definitions, byRows.options, batch.Data, got, gotErr, want, wantErr)
-			}
+			got := compareWithRows(t, &inBlocks, &byRows, batch)
 			if batches++; inBlocks.runner.strips.room > 0 && got.Accepted > 0 {
 				withStrips++
 			}
@@ -126,4 +140,79 @@ func TestABlockGivesWhatItsRowsGiveOneByOne(t *testing.T) {
 	if withStrips < batches/2 || byRows.runner.strips.room > 0 {
 		t.Errorf("%d of %d batches were read in blocks, and the others must be read by rows", withStrips, batches)
 	}
+}
+
+// Each of these needs more than a block's strips give, so its rows must be read one by one.
+func TestBlocksLeaveWhatTheyCannotDoToTheRows(t *testing.T) {
+	rows := strings.Repeat("alpha,7\nbeta,8\n", 30)
+	table := func(header string) Batch {
+		return Batch{Spec: format.Spec{Kind: "csv"}, Data: []byte(header + "\n" + rows)}
+	}
+	plain, replayed := table("A,B"), table("A,B")
+	replayed.Origin = &Origin{Row: 500}
+	const schemaText = `{"type":"record","name":"R","fields":[{"name":"A","type":"string"},{"name":"B","type":"long"}]}`
+	records := slices.Repeat([]any{map[string]any{"A": "alpha", "B": 7}}, 60)
+	container := Batch{Spec: format.Spec{Kind: "avro"}, Data: formattest.AvroContainer(t, schemaText, nil, records...)}
+	for name, c := range map[string]struct {
+		batch   Batch
+		options Options
+		column  string // besides A and B
+	}{
+		"a transform":                  {batch: plain, options: Options{Transform: "SELECT upper(a) AS a, b"}},
+		"a dedupe key":                 {batch: plain, options: Options{DedupeKey: []string{"A"}}},
+		"a required field, not in yet": {batch: plain, options: Options{OnNewField: Add, Rules: map[string]Rule{"C": {Required: true}}}},
+		"a missing column":             {batch: plain, column: "C VARCHAR NOT NULL"},
+		"a new field":                  {batch: table("A,C"), options: Options{OnNewField: Add}},
+		"a field that claims a column": {batch: table("A,C+D"), options: Options{OnNewField: Add}, column: "C_D NUMBER(20,0) INFERRED"},
+		"fields that are kept":         {batch: plain, options: Options{OnNewField: KeepIn, KeepIn: "C"}, column: "C VARIANT"},
+		"a replay":                     {batch: replayed},
+		"the name of a record's type":  {batch: container, column: schema.TypeName + " VARCHAR"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			columns := tableOf(t, "A VARCHAR", "B NUMBER(20,0) INFERRED", "_SLUICE_ROW VARCHAR", cmp.Or(c.column, "D VARCHAR"))
+			inBlocks := testStream{table: columns, options: c.options}
+			compareWithRows(t, &inBlocks, &testStream{table: columns, options: c.options}, c.batch)
+			if inBlocks.runner.strips.room > 0 {
+				t.Error("strips were made")
+			}
+		})
+	}
+}
+
+func TestDiscoverAndAnAbandonedRunWriteNoBlocks(t *testing.T) {
+	plan, err := Compile(tableOf(t, "A VARCHAR", "B NUMBER"), Options{})
+	must(t, err)
+	done := make(chan struct{})
+	batch := Batch{Spec: format.Spec{Kind: "csv"}, Data: []byte("A,B\n" + strings.Repeat("alpha,7\n", 1000)), Done: done}
+	var r Runner
+	_, err = r.Discover(plan, batch)
+	must(t, err)
+	equal(t, "bytes of lines after Discover", len(r.lines), 0)
+
+	written := 0
+	_, err = r.Run(plan, batch, Output{ChunkBytes: 1, Chunk: func([]byte, int) error {
+		if written++; written == 1 {
+			close(done)
+		}
+		return nil
+	}})
+	if !errors.Is(err, ErrAbandoned) || written > format.MaxBlockRows {
+		t.Errorf("an abandoned run wrote %d rows, and ended with %v", written, err)
+	}
+}
+
+func TestAnIdleRunnerHoldsNoBatchThatItReadInBlocks(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 0))
+	var s testStream
+	for range 20 {
+		definitions, batch := randomBatch(t, random)
+		data := weak.Make(&batch.Data[0])
+		s.table, batch.Frozen = tableOf(t, definitions...), &Reason{Code: "frozen"}
+		_, _ = s.try(t, batch) // Some of the batches are refused whole.
+		runtime.GC()
+		if data.Value() != nil {
+			t.Fatalf("a batch of %s is still held", definitions)
+		}
+	}
+	runtime.KeepAlive(&s)
 }

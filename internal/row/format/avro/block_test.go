@@ -69,3 +69,46 @@ func TestARowThatIsTooLargeIsNotCopiedIntoABlock(t *testing.T) {
 		}
 	}
 }
+
+func TestSmallRowsAreReadAheadAgainAfterLargeOnes(t *testing.T) {
+	d := afterFirstRow(t, `"string"`, slices.Repeat([]any{strings.Repeat("x", 40<<10)}, 10)...)
+	if _, err := d.PeekBlock(); err != nil {
+		t.Fatal(err)
+	}
+	later := formattest.AvroContainer(t, `"string"`, nil, slices.Repeat([]any{"x"}, 10)...)
+	if err := d.Reset(later, format.Spec{Kind: avro.Kind}, format.Options{}.WithDefaults()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := d.Next(); err != nil {
+		t.Fatal(err)
+	}
+	if block, err := d.PeekBlock(); block == nil {
+		t.Errorf("there is no block: %v", err)
+	}
+}
+
+func TestBlocksKeepToTheLimitsOnARowAndOnABatch(t *testing.T) {
+	spec := format.Spec{Kind: avro.Kind}
+	var rows []any
+	for i := range 100 {
+		rows = append(rows, map[string]any{"short": strings.Repeat("s", i%40), "optional": strings.Repeat("o", i%7*10), "n": i})
+	}
+	file := formattest.AvroContainer(t, `{"type":"record","name":"R","fields":[{"name":"short","type":"string"},
+		{"name":"optional","type":["null","string"]},{"name":"n","type":"long"}]}`, nil, rows...)
+	for limit := 60; limit < 110; limit++ {
+		formattest.CheckBlocks(t, file, spec, format.Options{MaxRowBytes: limit})
+	}
+
+	symbol := strings.Repeat("S", 10<<10) // One byte stands for it.
+	file = formattest.AvroContainer(t, `{"type":"enum","name":"E","symbols":["`+symbol+`"]}`,
+		[]ocf.WriterOpt{ocf.WithBlockCount(1000)}, slices.Repeat([]any{symbol}, 1000)...)
+	_, err := formattest.DecodeAll(file, spec, format.Options{})
+	formattest.WantUnreadable(t, err, "thousandfold")
+	formattest.CheckBlocks(t, file, spec, format.Options{})
+}
+
+func TestConnectsTypesAreDecodedInEveryRowOfALongContainer(t *testing.T) {
+	file := formattest.AvroContainer(t, `{"type":"record","name":"R","fields":[
+		{"name":"j","type":{"type":"string","connect.name":"io.debezium.data.Json"}}]}`, nil, slices.Repeat([]any{map[string]any{"j": "[1]"}}, 20)...)
+	formattest.WantRows(t, formattest.MustDecode(t, file, format.Spec{Kind: avro.Kind}, format.Options{}), slices.Repeat([]string{`{"j":[1]}`}, 20)...)
+}

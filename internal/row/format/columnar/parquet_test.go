@@ -206,3 +206,21 @@ func TestABatchThatWasTooLargeSpoilsNoLaterOne(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheRowsOfABlockThatAreTooLargeAreRefused(t *testing.T) {
+	const limit = 1000
+	node := pqschema.MustPrimitive(pqschema.NewPrimitiveNodeLogical("v", parquet.Repetitions.Optional, pqschema.StringLogicalType{}, parquet.Types.ByteArray, -1, -1))
+	for seed := range uint64(8) {
+		random, letter := rand.New(rand.NewPCG(seed, 0)), []string{"e", "é"}[seed%2]
+		data, rows := writeColumn(t, random, node, parquet.Encodings.Plain, func() (parquet.ByteArray, string) {
+			v := strings.Repeat(letter, 1+random.IntN(20)+limit*(random.IntN(100)/99))
+			return []byte(v), `"` + v + `"`
+		})
+		for i, row := range rows {
+			if len(row) > limit {
+				rows[i] = "!" + format.CodeRowTooLarge
+			}
+		}
+		formattest.WantRows(t, formattest.MustDecode(t, data, format.Spec{Kind: columnar.ParquetKind}, format.Options{MaxRowBytes: limit}), rows...)
+	}
+}

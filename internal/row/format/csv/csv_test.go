@@ -238,3 +238,16 @@ func TestAShapeWithAnImpossibleDelimiterIsRefused(t *testing.T) {
 		formattest.WantUnreadable(t, err, "the delimiter must be")
 	}
 }
+
+func TestBlocksHoldOnlyTheRowsThatNextReadsPlainly(t *testing.T) {
+	rows := strings.Repeat("alpha,7\nbeta,8\n", 20)
+	for _, text := range []string{
+		"Sales in March\n\nname,n\n" + rows,
+		"name, n\n" + strings.ReplaceAll(rows, ",", ", "),
+		"name,n\n" + rows + ",\n , \n" + rows + strings.Repeat("x", 100) + ",1\n" + rows + "name,n\n" + rows,
+	} {
+		for _, shape := range []*format.FileShape{nil, {Delimiter: ","}} {
+			formattest.CheckBlocks(t, []byte(text), format.Spec{Kind: csv.Kind, Shape: shape}, format.Options{MaxRowBytes: 50})
+		}
+	}
+}

@@ -192,7 +192,7 @@ func (c *cutter) surveyGrid(room int) (records int) {
 		return 0
 	}
 	g := s.grid
-	if g.rows > room || int(g.starts[g.rows]) == len(s.text) || !c.survey.addGrid(s.text, g, c.At.Rows+int64(s.line)) {
+	if g.rows > room || !c.survey.addGrid(s.text, g, c.At.Rows+int64(s.line)) {
 		return 0
 	}
 	s.passRecords(g.rows)

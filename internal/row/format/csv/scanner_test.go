@@ -168,3 +168,17 @@ func TestTheSearchForCellEndsWritesWithinItsSlack(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeptGridServesOnlyItsOwnDelimiter(t *testing.T) {
+	text := []byte(strings.Repeat("a,b;c\n", 100))
+	var s scanner
+	s.grids.keepFromHere()
+	for _, want := range []string{"a,", "a,b;"} {
+		s.reset(text, want[len(want)-1], 0, 1)
+		s.setWidth(2)
+		s.next()
+		if got := string(text[:s.cells[0].end+1]); got != want {
+			t.Errorf("the first cell is %q with its delimiter, want %q", got, want)
+		}
+	}
+}

@@ -68,6 +68,16 @@ func TestASurveyDecidesAlikeByGridsAndByRecords(t *testing.T) {
 		if got := decide((*survey).addAll); got != want {
 			t.Fatalf("%s\ngot  %s\nwant %s", text, got, want)
 		}
+		again := decide(func(v *survey, s *scanner) { // A cutter comes again to the records that it could not yet take.
+			first := *s
+			for n := random.IntN(100); n > 0 && first.scanRecord(); n-- {
+				v.add(&first, int64(first.number))
+			}
+			v.addAll(s)
+		})
+		if again != want {
+			t.Fatalf("%s\nwith some records twice: %s\nwant %s", text, again, want)
+		}
 		totals += strings.Count(want, passedTotal)
 	}
 	if totals < 100 {

@@ -9,9 +9,9 @@ import (
 	"github.com/sluice/sluice/internal/row/format/decode"
 )
 
-// checkBlocks holds a format.BlockDecoder to its promise: whether a row is seen in a block, or is read after others
+// CheckBlocks holds a format.BlockDecoder to its promise: whether a row is seen in a block, or is read after others
 // were skipped, it is the one that Next alone yields.
-func checkBlocks(t testing.TB, data []byte, spec format.Spec, o format.Options) {
+func CheckBlocks(t testing.TB, data []byte, spec format.Spec, o format.Options) {
 	t.Helper()
 	open := func() format.Decoder {
 		d, _ := new(decode.Decoders).Open(data, spec, o) // A batch that cannot be opened has no blocks.
@@ -47,14 +47,17 @@ func checkBlocks(t testing.TB, data []byte, spec format.Spec, o format.Options) 
 			more = readNext()
 		default:
 			const readEvery = 5
+			seen := 0 // the rows that have yet to be skipped
 			for row := 0; row < block.Rows && more; row++ {
 				if block.Apart.Has(row) || block.Number(row)%readEvery == 0 {
-					more = readNext()
+					blocks.Skip(seen)
+					seen, more = 0, readNext()
 				} else {
-					blocks.Skip(1)
+					seen++
 					check(rowOf(block, row), nil)
 				}
 			}
+			blocks.Skip(seen)
 		}
 	}
 }

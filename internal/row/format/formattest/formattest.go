@@ -85,7 +85,7 @@ func MustDecode(t testing.TB, data []byte, spec format.Spec, o format.Options) s
 		t.Fatal(err)
 	}
 	checkSeenRows(t, rows, o)
-	checkBlocks(t, data, spec, o)
+	CheckBlocks(t, data, spec, o)
 	return JoinRows(rows)
 }
 
@@ -130,7 +130,7 @@ func FuzzBatch(t *testing.T, data []byte, spec format.Spec) {
 		t.Fatalf("%v is not an *Error", err)
 	}
 	checkSeenRows(t, rows[:min(len(rows), 20)], o)
-	checkBlocks(t, data, spec, o)
+	CheckBlocks(t, data, spec, o)
 }
 
 // DeclaredTypes returns the column types that the format declares for the first row.

@@ -12,6 +12,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/sluice/sluice/internal/row/format"
+	"github.com/sluice/sluice/internal/row/format/csv"
 	"github.com/sluice/sluice/internal/row/format/formattest"
 )
 
@@ -99,5 +100,37 @@ func TestAPipeWithATitleIsReadAsATableHoweverItsBytesArrive(t *testing.T) {
 			t.Fatal(err)
 		}
 		formattest.WantRows(t, formattest.SourceRows(t, pieces...), `4 {"id":8,"kg":1}`, `5 {"id":9,"kg":2}`+"\n")
+	}
+}
+
+// Such a table is surveyed many records at a time, where the short ones of other tests are surveyed one by one.
+func TestTheTotalsOfALongTableAreFoundWhereverItIsCut(t *testing.T) {
+	text := "name,kg\n" + repeated("row %d,2\n", 300) + "Subtotal,600\n" + repeated("row %d,1\n", 300) + "Total,900\n"
+	want := formattest.SourceRows(t, format.Piece{Data: []byte(text), Spec: format.Spec{Kind: csv.Kind}})
+	if rows := strings.Count(want, "\n"); rows != 600 {
+		t.Fatalf("the whole table has %d rows", rows)
+	}
+	for target := 300; target < 3000; target += 450 {
+		for _, o := range []Options{fileOptions(text, target), {TargetBytes: target}} {
+			pieces, err := splitAll(strings.NewReader(text), o, format.Position{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			formattest.WantRows(t, formattest.SourceRows(t, pieces...), want)
+		}
+	}
+}
+
+func TestALongHeaderLimitsTheRowsOfABatch(t *testing.T) {
+	header := "name," + strings.Repeat("n", 100<<10)
+	most := format.MaxRowsPerBatch(2 * len(header))
+	pieces, err := splitAll(strings.NewReader(header+"\n"+repeated("row %d,2\n", 3*most)), Options{Name: "long.csv"}, format.Position{})
+	if err != nil || len(pieces) < 3 {
+		t.Fatalf("%d pieces, %v", len(pieces), err)
+	}
+	for _, p := range pieces {
+		if rows := strings.Count(string(p.Data), "\n") - 1; rows > most {
+			t.Errorf("a batch has %d rows, and the limit is %d", rows, most)
+		}
 	}
 }
