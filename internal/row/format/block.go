@@ -20,8 +20,8 @@ type BlockDecoder interface {
 
 // A Block is a run of rows, held a column at a time.
 type Block struct {
-	// Row has the first row's Number, and what all the rows share. The values of its Fields mean nothing, and the
-	// reader may change them.
+	// Row has the first row's Number, and what all the rows share, such as the names of their Fields. The values of
+	// those Fields mean nothing, and the caller may overwrite them.
 	Row     Row
 	Vectors []Vector // one for each field
 	Rows    int
@@ -42,7 +42,8 @@ func (b *Block) Number(row int) int {
 const (
 	// MaxBlockRows is the most rows of any Block, and so of a RowSet.
 	MaxBlockRows = 64
-	// LeastBlockRows is how many rows a Block needs to repay the work for each of its columns. It may have fewer.
+	// LeastBlockRows is how many rows a Block needs to repay the work for each of its columns. The rows of a smaller
+	// one are best read with Next.
 	LeastBlockRows = 4
 )
 
@@ -96,7 +97,7 @@ const SpareBytes = 64
 type Vector struct {
 	Type Type // of each value that is not null
 	Cell Cell // of the same
-	// Data holds the values. A reader needs no copy of them if it has capacity for SpareBytes after each.
+	// Data holds the values. If it has capacity for SpareBytes after each, they can be used where they lie.
 	Data  []byte
 	Spans []Span // one for each row. Each lies within Data, even that of a null
 	Nulls RowSet

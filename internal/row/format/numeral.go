@@ -74,11 +74,11 @@ func ParseNumeral(text []byte, mark byte) (n numeral) {
 
 // IsPlainNumeral reports whether v is a cell that spells a number as JSON would, and means the same by it.
 func (v Value) IsPlainNumeral() bool {
-	return v.HasDecimalPoint() && NumberEnd(v.Data, 0) == len(v.Data)
+	return v.UsesDecimalPoint() && NumberEnd(v.Data, 0) == len(v.Data)
 }
 
-// HasDecimalPoint reports whether v is a cell of a column in which a point is sure to come before decimals.
-func (v Value) HasDecimalPoint() bool { return v.Untyped() && v.notation() <= DecimalPoint }
+// UsesDecimalPoint reports whether v is a cell of a column in which a point is sure to come before decimals.
+func (v Value) UsesDecimalPoint() bool { return v.Untyped() && v.notation() <= DecimalPoint }
 
 // ReadNumeral respells a cell that is a number in its Notation as a plain one: 1.234,5 becomes
 // 1234.5. Any other text comes back as it is. evident is false for the likes of 555 123 456 and 100,200,

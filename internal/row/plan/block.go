@@ -37,7 +37,8 @@ func (r *Runner) blockDecoder() format.BlockDecoder {
 	return blocks
 }
 
-// runBlock gives each row of a block its fate. It reports whether later blocks are worth trying.
+// runBlock gives each row of a block its fate. It reports whether later blocks are worth trying, which they are not
+// if most rows of this one had to be read by themselves.
 func (r *Runner) runBlock(blocks format.BlockDecoder, block *format.Block) (worthwhile bool, err error) {
 	if r.abandoned() {
 		return false, ErrAbandoned

@@ -8,6 +8,7 @@ import (
 )
 
 // A strip is what one column adds to the line of each row of a block: its lead, the row's span, and perhaps a quote.
+// The assembly checks no bounds, so it relies on what is said here of data and longest, and on strips.room.
 type strip struct {
 	lead    [paddedLeadBytes]byte
 	leadLen int
@@ -106,7 +107,7 @@ func (c *column) holdsAsSpelled(v *format.Vector, rows format.RowSet, longest in
 
 func (c *column) holdsNumbers(v *format.Vector, rows format.RowSet) bool {
 	number := v.Kind()
-	if number.Type != format.Number && !number.HasDecimalPoint() {
+	if number.Type != format.Number && !number.UsesDecimalPoint() {
 		return false
 	}
 	precision, scale := c.Type.Precision, c.Type.Scale

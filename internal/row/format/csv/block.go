@@ -7,7 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/row/format"
 )
 
-// PeekBlock shows the next grid. Whatever in it Next would not simply read as a row of the named columns is apart.
+// PeekBlock shows the next grid. A record is apart if Next might skip it or refuse it, or if it has a value in an
+// unnamed column at the end.
 func (d *decoder) PeekBlock() (*format.Block, error) {
 	if len(d.above) > 0 || d.padded || !d.startGrid() {
 		return nil, nil

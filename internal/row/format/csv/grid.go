@@ -19,9 +19,10 @@ type grid struct {
 
 type gridColumn struct {
 	spans []format.Span // without the quotes around a cell
-	// quoted, escapes and plain are the rows for whose cells those fields of a cell hold.
+	// quoted, escapes and plain are the flags of a cell, each as the set of rows that have it.
 	quoted, escapes, plain format.RowSet
-	empty, words           format.RowSet // see format.BeginsWord
+	empty                  format.RowSet
+	words                  format.RowSet // the rows for which format.BeginsWord holds
 }
 
 // fill cuts the records from text[from] on, given where their cells end.

@@ -3,7 +3,7 @@ package csv
 // A record is regular if it ends in LF or CRLF, has no CR without an LF, has as many cells as the header, and has quotes only
 // around whole cells and, doubled, within those. Nearly all records are, and many can be cut into cells at once.
 
-// A recordForm is what else a record must be like to count as regular.
+// A recordForm is the part of that rule which depends on the table.
 type recordForm struct {
 	width     int
 	delimiter byte
