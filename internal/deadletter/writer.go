@@ -46,6 +46,8 @@ type Writer struct {
 	BatchRows int
 	Only      *plan.Selection
 	Gone      *schema.Column
+	// Delivered, if set, has the letters that are not to be written again.
+	Delivered *Delivered
 }
 
 // Write appends a letter's lines to *lines, and calls wrote after each. wrote may empty *lines.
@@ -83,6 +85,9 @@ func (w *Writer) Write(r plan.Refusal, lines *[]byte, wrote func() error) error 
 		pieces = splitOriginal(w.Key.seal(purposeOriginal, originalScope(letter, string(context)), r.Original))
 	case w.KeepOriginal:
 		pieces = splitOriginal(r.Original)
+	}
+	if w.Delivered != nil && w.Delivered.has(id, r.Row, c, max(1, len(pieces))) {
+		return nil
 	}
 	readable := w.Key == nil && isText(r.Original)
 

@@ -299,7 +299,7 @@ func (e *encoder) writeLetter(p *part, r plan.Refusal) error {
 	writer := deadletter.Writer{
 		IDPrefix: e.idPrefix, File: b.Format.File, Stream: id.Stream, Shard: id.Index, ReceivedAt: e.stamp.Time.Time(),
 		Producer: cmp.Or(b.Producer, b.Sender), Sequence: b.Sequence, Principal: b.Principal, Headers: b.Headers,
-		KeepOriginal: e.settings.KeepsOriginals() || e.keepAll, Key: e.key, Schemas: e.schemas,
+		KeepOriginal: e.settings.KeepsOriginals() || e.keepAll, Key: e.key, Schemas: e.schemas, Delivered: e.delivered,
 	}
 	if e.whole != nil {
 		writer.BatchRows = e.whole.rows

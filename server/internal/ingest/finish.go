@@ -40,8 +40,9 @@ type finisher struct {
 	// refusal, if set, is why the table gets none of the rows, under refusalFor.
 	refusal    *plan.Reason
 	refusalFor *settings
-	// delivered is nil until findDelivered has set it.
-	delivered map[string]shard.Delivered
+	// delivered is nil until findDelivered has set it, by the prefix of each batch's ids. foundRows says that it covers the table.
+	delivered map[string]*deliveredBatch
+	foundRows bool
 	answered  answeredSchema
 }
 
@@ -73,8 +74,8 @@ func (f *finisher) run(ctx context.Context) {
 func (f *finisher) step(ctx context.Context) error {
 	tg, s := f.target, f.target.stream.settings()
 	c, err := f.awaitTable(ctx, s)
-	if err == nil && c != nil {
-		err = f.findDelivered(ctx)
+	if err == nil {
+		err = f.findDelivered(ctx, c != nil)
 	}
 	var changes *plan.Changes
 	if err == nil {
@@ -203,7 +204,11 @@ func (f *finisher) finish(ctx context.Context, s *settings, c *compiledSchema, d
 	if err != nil {
 		return 0, nil, err
 	}
-	p := t.parts[0]
+	p, prefix := t.parts[0], idPrefix(t.shard.LogID(), d.ID)
+	delivered := f.delivered[prefix]
+	if delivered != nil {
+		t.delivered = &delivered.letters
+	}
 	frame, err := t.encodeDeferred(ctx)
 	defer func() { frame.Release() }()
 	switch {
@@ -220,8 +225,8 @@ func (f *finisher) finish(ctx context.Context, s *settings, c *compiledSchema, d
 		frame.Release()
 		frame, err = f.keepAll(ctx, t)
 	}
-	if err == nil {
-		err = frame.PassDelivered(f.delivered[idPrefix(t.shard.LogID(), d.ID)])
+	if err == nil && delivered != nil {
+		err = frame.PassDelivered(delivered.rows)
 	}
 	store := func() error {
 		frame.Settings = &s.Settings // The shard goes by those in force, even if the rows did not.
@@ -240,6 +245,7 @@ func (f *finisher) finish(ctx context.Context, s *settings, c *compiledSchema, d
 	if err != nil {
 		return 0, nil, err
 	}
+	delete(f.delivered, prefix)
 	f.frozen, f.frozenFor = nil, nil
 	f.feed.NoteStalled(false, nil)
 	return frame.StoredBytes(), nil, nil

@@ -187,6 +187,41 @@ func TestRestoredDeferredBatchHaltsItsChannelWithoutANewRow(t *testing.T) {
 	})
 }
 
+func TestLettersOfABlockedBatchAreNotSentAgainAfterTheirChannelIsResolved(t *testing.T) {
+	const bad = `{"id":"bad"}` + "\n"
+	settings := orders(growing, "rules: {id: {max: 100}}")
+	inWorld(t, settings, func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.settle()
+		w.away.Store(true)
+		w.send(plain(bad))
+		w.send(plain(`{"id":2,"extra":1}` + "\n" + rowsOf(101) + bad + bad))
+		backup := w.backUp()
+		w.away.Store(false)
+		w.wantDelivered(1, 2)
+		w.reload(orders(growing))
+		letters := w.letters()
+		w.replay(intake.LetterFilter{ID: letters[1].ID})
+		w.wantDelivered(1, 2, 101)
+		_, err := w.gateway().Purge(w.Context(), "orders", intake.LetterFilter{ID: letters[3].ID}) // As if it had never arrived.
+		w.ok(err)
+
+		w.configure("streams: {other: {create: true}}") // Its deferred rows then wait for their settings.
+		w.restore(backup)
+		w.wantResolved(intake.Verify, intake.Resolved{Found: 1})
+		w.reload(settings)
+		w.wantResolved(intake.Verify, intake.Resolved{})
+		w.wantDelivered(1, 2, 101)
+		var ids []string
+		for _, row := range w.letterRows() {
+			if !row.deleted {
+				ids = append(ids, row.ID)
+			}
+		}
+		w.equal("the letters", ids, []string{letters[0].ID, letters[2].ID, letters[3].ID})
+	})
+}
+
 func TestLetterThatWasReplayedSinceTheBackupDoesNotComeBack(t *testing.T) {
 	for _, settings := range []string{"dead_letter_original: true", "dead_letter_original: sealed"} {
 		inWorld(t, orders(settings), func(w *world) {

@@ -399,8 +399,7 @@ func (s *fileSimulation) dropTable() {
 func (s *fileSimulation) verifyHalts() {
 	for _, stream := range s.gateway().Streams(s.Context()) {
 		for _, c := range stream.Channels {
-			// A former stream's rows may wait until it is declared again, and the manual says to resolve its letters after them.
-			if c.State != "halted" || c.DeadLetters && stream.Name != s.stream && stream.Rows.Pending > 0 {
+			if c.State != "halted" {
 				continue
 			}
 			if _, err := s.gateway().ResolveChannel(s.Context(), stream.Name, c.Name, intake.Verify); err == nil {
