@@ -170,3 +170,77 @@ func TestSendFindsWhatAFormerNameHasForgottenInARestore(t *testing.T) {
 	g.Start()
 	sendUpTo("second", 4)
 }
+
+const intoOrders = "{table: ORDERS, create: true, on_new_field: add}"
+
+func TestASecondStreamLoadsTheFilesOfOneWhoseSourceWasRenamed(t *testing.T) {
+	t.Parallel()
+	place, _ := watchedFolder(t)
+	place.put("a.csv", idsCSV(1, 2))
+	g := StartGateway(t, StartEmulator(t).Account, renamedSource(place, "drop", "first", ""))
+	awaitLastID(t, g, "first", 2)
+	reloadWith(t, g, fmt.Sprintf("streams: {first: %[1]s, second: %[1]s}\nfile_sources:\n"+
+		"  inbox: {stream: first, interval: 100ms, %[2]s}\n  copies: {stream: second, pattern: '*.csv', interval: 100ms, %[2]s}", intoOrders, place.settings))
+	place.put("b.csv", idsCSV(3, 3))
+	awaitLastID(t, g, "first", 3)
+	equal(t, "the table", awaitLastID(t, g, "second", 3), "6 rows, 3 ids")
+}
+
+func TestOneOfTwoSourcesForAPlaceMovesToAnotherStream(t *testing.T) {
+	t.Parallel()
+	place, _ := watchedFolder(t)
+	place.put("a.csv", idsCSV(1, 1))
+	place.put("b.csv", idsCSV(2, 2))
+	feeding := func(stream string) string {
+		return fmt.Sprintf("streams: {first: %[1]s, second: %[1]s}\nfile_sources:\n"+
+			"  a: {stream: first, pattern: 'a*', interval: 100ms, %[2]s}\n  b: {stream: %[3]s, pattern: 'b*', interval: 100ms, %[2]s}", intoOrders, place.settings, stream)
+	}
+	g := StartGateway(t, StartEmulator(t).Account, feeding("first"))
+	awaitStream(t, g, "first", "has loaded both files", func(s sourcedStatus) bool { return s.Rows.Committed == 2 })
+	reloadWith(t, g, feeding("second"))
+	place.put("b.csv", idsCSV(2, 3))
+	equal(t, "the table", awaitLastID(t, g, "second", 3), "3 rows, 3 ids")
+}
+
+func TestAFormerNameThatIsInUseAgainIsAStreamOfItsOwn(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, StartEmulator(t).Account, "streams: {first: "+intoOrders+"}")
+	old, later := " --wait "+WriteFile(t, "a.ndjson", numberedRows(1, 1)), " --wait "+WriteFile(t, "b.ndjson", numberedRows(2, 2))
+	operate(t, g, "send first"+old, 0, "1 row accepted")
+	reloadWith(t, g, "streams: {second: "+intoOrders+"}")
+	operate(t, g, "send second"+old, 0, "0 rows accepted")
+	reloadWith(t, g, "streams: {first: "+intoOrders+", second: "+intoOrders+"}")
+	operate(t, g, "send first"+later, 0, "1 row accepted")
+	operate(t, g, "send second"+later, 0, "1 row accepted")
+}
+
+func TestARowThatWasRefusedForAForeignTableMakesNoRename(t *testing.T) {
+	t.Parallel()
+	const byName, byRows = "by_name: " + intoOrders, `by_rows: {create: true, on_new_field: add, routes: [{table_from: kind}]}`
+	for _, c := range [][2]string{{byName, byRows}, {byRows, byName}} {
+		old, _, _ := strings.Cut(c[0], ":")
+		stream, _, _ := strings.Cut(c[1], ":")
+		t.Run(stream, func(t *testing.T) {
+			t.Parallel()
+			snowflake := StartEmulator(t)
+			g := StartGateway(t, snowflake.Account, "streams: {"+c[0]+"}")
+			g.SQL("CREATE TABLE IF NOT EXISTS orders (id INT, kind VARCHAR)")
+			file := " --wait " + WriteFile(t, "a.ndjson", `{"id":1,"kind":"other"}`+"\n")
+			nameOrders := func() { // In an outage the row is taken before its table is known to be foreign.
+				snowflake.Stop()
+				operate(t, g, "send by_rows --again "+WriteFile(t, "b.ndjson", `{"id":2,"kind":"orders"}`+"\n"), 0)
+				snowflake.Start()
+				awaitStream(t, g, "by_rows", "has refused the row", func(s sourcedStatus) bool { return s.Rows.DeadLettered == 1 })
+			}
+			operate(t, g, "send "+old+file, 0, "1 row accepted")
+			if old == "by_rows" {
+				nameOrders()
+			}
+			reloadWith(t, g, "streams: {"+c[1]+"}")
+			if stream == "by_rows" {
+				nameOrders()
+			}
+			operate(t, g, "send "+stream+file, 0, "1 row accepted")
+		})
+	}
+}

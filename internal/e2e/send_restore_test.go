@@ -170,3 +170,27 @@ func TestSendLeavesMarksOutOfANarrowRowID(t *testing.T) {
 	operate(t, g, "send t --wait "+WriteFile(t, "a.ndjson", numberedRows(1, 2)), 0, "2 rows accepted")
 	equal(t, "the table", idsOf(g, "t"), "2 rows, 2 ids")
 }
+
+func TestSendRidesOutAnOutageBesideOtherStreams(t *testing.T) {
+	t.Parallel()
+	const byRows = `t: {create: true, on_new_field: add, routes: [{table_from: "'LOW'"}]}`
+	for name, c := range map[string]struct{ first, then string }{
+		"one that shares its table":          {"u: " + intoOrders, "u: " + intoOrders + ", t: " + intoOrders},
+		"one that has gone, with table_from": {"u: " + intoOrders, byRows},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			snowflake := StartEmulator(t)
+			g := StartGateway(t, snowflake.Account, "streams: {"+c.first+"}")
+			file := func(id int) string { return " --retry-for 1ms " + WriteFile(t, "a.ndjson", numberedRows(id, id)) }
+			operate(t, g, "send u --wait"+file(1), 0)
+			reloadWith(t, g, "streams: {"+c.then+"}")
+			g.Restart()
+			operate(t, g, "send t --wait"+file(2), 0)
+			snowflake.Stop()
+			g.Kill()
+			g.Start()
+			operate(t, g, "send t"+file(3), 0, "1 row accepted")
+		})
+	}
+}

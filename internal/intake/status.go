@@ -270,6 +270,8 @@ type ColumnStatus struct {
 type ChannelStatus struct {
 	Name  string `json:"name"`
 	Shard int    `json:"shard"`
+	// LogID identifies the shard's log. The ids of its rows and letters begin with its first eight digits.
+	LogID string `json:"log_id"`
 	// Table is the one that it fills, unless DeadLetters marks it as a channel into the dead-letter table.
 	Table       string `json:"table"`
 	DeadLetters bool   `json:"dead_letters"`

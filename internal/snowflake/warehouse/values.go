@@ -39,6 +39,8 @@ type MarkSearch struct {
 	Files []string
 	// Streams, if set, leaves out other streams' rows in a table of dead letters.
 	Streams []string
+	// NotLogs leaves out the ids that the logs with these ids have made.
+	NotLogs []string
 }
 
 // An id begins with eight digits of its log and a dash, and then has its batch's microsecond in hex.
@@ -59,6 +61,13 @@ func (s MarkSearch) fromWhere() string {
 	}
 	if len(s.Streams) > 0 {
 		text += fmt.Sprintf(" AND STREAM IN (%s)", quoteList(s.Streams))
+	}
+	if len(s.NotLogs) > 0 {
+		var tags []string
+		for _, log := range s.NotLogs {
+			tags = append(tags, fmt.Sprintf("%.8s", log))
+		}
+		text += fmt.Sprintf(" AND SUBSTR(%s, 1, 8) NOT IN (%s)", snowsql.QuoteIdent(s.IDColumn), quoteList(tags))
 	}
 	if len(s.Files) > 0 {
 		text += fmt.Sprintf(" AND %s IN (%s)", s.file(), quoteList(s.Files))

@@ -593,7 +593,8 @@ func (m markedTables) TablesBeside(ctx context.Context, _ schema.Name) (map[sche
 func (m markedTables) MarkedIDs(ctx context.Context, search warehouse.MarkSearch, yield func(string)) error {
 	since := fmt.Sprintf("%014x", search.Since.UnixMicro())
 	return m.ValuesBetween(ctx, search.Table, search.IDColumn, "0", "z", func(id string) {
-		if !m.blind && strings.Contains(id, format.MarkStart) && id[logTagDigits+1:] >= since &&
+		isLeftOut := slices.ContainsFunc(search.NotLogs, func(log string) bool { return log[:logTagDigits] == id[:logTagDigits] })
+		if !m.blind && !isLeftOut && strings.Contains(id, format.MarkStart) && id[logTagDigits+1:] >= since &&
 			(len(search.Files) == 0 || slices.Contains(search.Files, markedFile(id))) {
 			yield(id)
 		}

@@ -76,7 +76,7 @@ func (s *Shard) status() intake.StreamStatus {
 	// Letters are pending from their acknowledgement, and get a channel only once copied.
 	if letters := s.state.Letters.Rows(); s.letters.channel == nil && letters.Pending > 0 {
 		status.Channels = append(status.Channels, intake.ChannelStatus{
-			Name: s.channelName(ledger.LetterChannel), Shard: s.ID().Index, DeadLetters: true,
+			Name: s.channelName(ledger.LetterChannel), Shard: s.ID().Index, LogID: s.log.ID(), DeadLetters: true,
 			State: string(channels.Opening), Mode: string(channels.Rows), Committed: letters.Committed, Pending: letters.Pending,
 		})
 	}
@@ -131,7 +131,7 @@ func (c *channel) status(now channels.Status) intake.ChannelStatus {
 	s := c.shard
 	rows := s.state.Progress(c.number).Rows()
 	status := intake.ChannelStatus{
-		Name: c.name, Shard: s.ID().Index, DeadLetters: c.number == ledger.LetterChannel,
+		Name: c.name, Shard: s.ID().Index, LogID: s.log.ID(), DeadLetters: c.number == ledger.LetterChannel,
 		State: string(now.State), Cause: now.Cause, Remedy: now.Remedy, Committed: rows.Committed, Pending: rows.Pending,
 		Mode: string(now.Mode), ModeReason: now.ModeReason, LoadedBytes: now.BytesLoaded,
 		SentBytes: now.BytesSent + now.BytesLoaded, Throttled: now.Throttled, Errors: now.Errors,

@@ -33,13 +33,13 @@ type Describer interface {
 }
 
 // StreamStatuses lists the gateway's streams. It fails if it cannot learn the tables of one that has left the
-// configuration, which only its status has.
+// configuration, which only its status has. The error may reach any sender, so it names no stream.
 func StreamStatuses(ctx context.Context, gateway intake.Gateway, cfg *config.Config) ([]intake.StreamStatus, error) {
 	statuses := gateway.Streams(ctx)
 	for _, s := range statuses {
 		isSilent := slices.ContainsFunc(s.Troubles, func(t intake.Trouble) bool { return t.Code == intake.TroubleNodeSilent })
 		if _, _, served := cfg.Stream(s.Name); isSilent && !served {
-			return nil, fmt.Errorf("stream %s may have loaded the same tables, and a node that runs it does not answer", s.Name)
+			return nil, errors.New("a stream that has left the configuration may have loaded the same tables, and a node that runs it does not answer")
 		}
 	}
 	return statuses, ctx.Err()
@@ -60,11 +60,12 @@ func Neighbors(cfg *config.Config, stream string, statuses []intake.StreamStatus
 			own = append(own, spec.Target.Table)
 		}
 	}
+	// A status also lists a table that a row has named in vain, and any sender could make a neighbor with that.
 	if i := slices.IndexFunc(statuses, func(s intake.StreamStatus) bool { return s.Name == stream }); i >= 0 && len(beside) > 0 {
-		own = append(own, tablesOf(statuses[i])...)
+		own = append(own, tablesOf(statuses[i], func(r intake.Rows) bool { return r.Committed > 0 })...)
 	}
 	for _, s := range statuses {
-		tables := tablesOf(s)
+		tables := tablesOf(s, func(r intake.Rows) bool { return r.Received == 0 || r.Committed+r.Pending > 0 })
 		isShared := slices.ContainsFunc(tables, func(name schema.Name) bool { return slices.Contains(own, name) })
 		if s.Name == stream || !isShared && len(beside) == 0 {
 			continue
@@ -77,9 +78,11 @@ func Neighbors(cfg *config.Config, stream string, statuses []intake.StreamStatus
 	return neighbors, nil
 }
 
-func tablesOf(s intake.StreamStatus) (names []schema.Name) {
+// tablesOf returns the table of a stream without routes, and those of its others whose rows count.
+func tablesOf(s intake.StreamStatus, count func(intake.Rows) bool) (names []schema.Name) {
 	for _, t := range append([]intake.TableStatus{{Table: s.Table}}, s.Tables...) {
-		if name, err := schema.ParseName(t.Table, "", ""); err == nil && !slices.Contains(names, name) {
+		name, err := schema.ParseName(t.Table, "", "")
+		if err == nil && !slices.Contains(names, name) && (t.Table == s.Table || count(t.Rows)) {
 			names = append(names, name)
 		}
 	}

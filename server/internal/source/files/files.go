@@ -177,7 +177,7 @@ func (w *watcher) list(ctx context.Context, pass int) (due []filestore.File, gon
 		}
 	})
 	if err != nil {
-		return due, nil, source.Problemf(filestore.ListRemedy(w.settings), "%s cannot be listed: %v", w.settings.URL, err)
+		return due, nil, w.listProblem(err)
 	}
 
 	w.mu.Lock()
@@ -197,6 +197,10 @@ func (w *watcher) list(ctx context.Context, pass int) (due []filestore.File, gon
 		w.keepFoundOfDue()
 	}
 	return due, gone, nil
+}
+
+func (w *watcher) listProblem(err error) error {
+	return source.Problemf(filestore.ListRemedy(w.settings), "%s cannot be listed: %v", w.settings.URL, err)
 }
 
 // noteListed reports whether a file is due, and then marks it as busy.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/tool/filesend"
 	"github.com/sluice/sluice/server/internal/source"
@@ -29,7 +30,11 @@ func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) 
 			return false, err
 		}
 		if len(byStream[f.name]) > 0 {
-			return slices.ContainsFunc(byStream[f.name], c.continues), nil
+			if !slices.ContainsFunc(byStream[f.name], c.continues) {
+				return false, nil
+			}
+			getsSame, err := w.getsSameFiles(ctx, f.name)
+			return !getsSame, err
 		}
 		// It has no positions for this place, but the tables may have its marks, as after the loss of a data folder.
 		_, _, served := t.config.Stream(f.name)
@@ -55,6 +60,28 @@ func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) 
 	}
 	c.Names, err = t.takeOver(ctx, c.Names, formers, isPosition)
 	return c, err
+}
+
+// getsSameFiles reports whether another stream still has a source for one of this source's files. It is then no former
+// name, whatever sources it once had.
+func (w *watcher) getsSameFiles(ctx context.Context, stream string) (gets bool, err error) {
+	var patterns []string
+	for _, s := range w.host.Config().FileSources {
+		if s.Stream == stream && s.URL == w.settings.URL {
+			patterns = append(patterns, s.Pattern)
+		}
+	}
+	if gets = slices.Contains(patterns, w.settings.Pattern); gets || len(patterns) == 0 {
+		return gets, nil
+	}
+	err = w.store.List(ctx, func(file filestore.File) {
+		wants := func(pattern string) bool { return classify(file, pattern) == wanted }
+		gets = gets || wants(w.settings.Pattern) && slices.ContainsFunc(patterns, wants)
+	})
+	if err != nil {
+		return false, w.listProblem(err)
+	}
+	return gets, nil
 }
 
 // adoptHistory has c go on from what a later predecessor knew of the tables. Without that, a new name would miss a

@@ -65,6 +65,8 @@ func (t streamTables) formers(ctx context.Context, isFormer func(source.Neighbor
 		switch shares, err := n.SharesTable(ctx, t.warehouse); {
 		case err != nil:
 			return nil, unansweredError{source.Problemf("it goes on by itself once Snowflake answers", "it cannot %v", err)}
+		case shares && errors.As(readErr, new(*source.Problem)):
+			return nil, readErr
 		case shares && readErr != nil:
 			return nil, source.Problemf("`sluice status "+n.Name+"` says why", "stream %s may have loaded the same files, and its log cannot be read: %v", n.Name, readErr)
 		case shares:

@@ -59,6 +59,8 @@ type sentRecord struct {
 	Partly bool `json:"partly,omitempty"`
 	// Names has the stream's earlier names.
 	Names lineage `json:"names,omitempty"`
+	// Awaited has those of them whose positions are being taken over.
+	Awaited []string `json:"awaited,omitempty"`
 	tableHistory
 }
 
@@ -251,7 +253,7 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord,
 	asked, isComplete := time.Now(), true
 	t.formerNames = record.Names.names()
 	t.onLeftOut = func() { isComplete = false }
-	spans, searched, err := s.findFiles(ctx, t, time.UnixMicro(record.Since))
+	spans, searched, err := s.findFiles(ctx, t, record)
 	if err != nil {
 		return record, nil, err
 	}
@@ -294,14 +296,36 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord,
 // A span has the microseconds of a file's first and last batches.
 type span struct{ first, last int64 }
 
-func (s *Sent) findFiles(ctx context.Context, t streamTables, since time.Time) (spans map[string]span, searched []schema.Name, err error) {
+func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord) (spans map[string]span, searched []schema.Name, err error) {
+	others, err := otherLogs(ctx, t, record)
+	if err != nil {
+		return nil, nil, err
+	}
 	spans = map[string]span{}
-	searched, err = t.search(ctx, tableSearch{since: since}, func(ctx context.Context, search warehouse.MarkSearch, _ string) error {
+	searched, err = t.search(ctx, tableSearch{since: time.UnixMicro(record.Since)}, func(ctx context.Context, search warehouse.MarkSearch, _ string) error {
+		search.NotLogs = others
 		return t.warehouse.MarkedFiles(ctx, search, func(file string, first, last int64) {
 			spans[file] = span{first: min(cmp.Or(spans[file].first, first), first), last: max(spans[file].last, last)}
 		})
 	})
 	return spans, searched, err
+}
+
+// otherLogs returns the ids of the logs of the streams that write to the same tables beside this one. Their marks are
+// unknown to its log, and are no sign of a restore.
+func otherLogs(ctx context.Context, t streamTables, record sentRecord) (ids []string, err error) {
+	neighbors, err := source.Neighbors(t.config, t.name, t.gateway.Streams(ctx))
+	for _, n := range neighbors {
+		if record.isFormer(t.config, n.Name) {
+			continue
+		}
+		for _, c := range n.Channels {
+			if c.LogID != "" && !slices.Contains(ids, c.LogID) {
+				ids = append(ids, c.LogID)
+			}
+		}
+	}
+	return ids, err
 }
 
 // lastBatchesOf returns when each file last had a batch stored, by its digests under some names of its stream.

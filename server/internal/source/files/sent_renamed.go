@@ -7,10 +7,18 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/intake"
 	"github.com/sluice/sluice/internal/tool/filesend"
 	"github.com/sluice/sluice/server/internal/source"
 )
+
+// isFormer reports whether the files of a stream that shares a table count as sent to this one. Until its positions have
+// been taken over, a former stream may be declared again, so that it can finish the rows that wait for their table.
+func (r sentRecord) isFormer(cfg *config.Config, stream string) bool {
+	_, _, served := cfg.Stream(stream)
+	return !served || slices.Contains(r.Awaited, stream)
+}
 
 // adoptFormers returns the streams that share a table with this one and have left the configuration. Their files count
 // as sent to this one, so it adds what their records know to its own.
@@ -21,16 +29,15 @@ func (s *Sent) adoptFormers(ctx context.Context, t streamTables) ([]former, erro
 	}
 	records := map[string]sentRecord{}
 	formers, err := t.formers(ctx, func(n source.Neighbor, f *former) (_ bool, err error) {
-		// A former stream may be declared again, so that it can finish the rows that wait for their table.
-		_, isKnown := own.Names[f.name]
-		if _, _, served := t.config.Stream(f.name); served && !isKnown {
+		// Only Snowflake could say more of one that is ByRows, and files must be taken while that is away.
+		if n.ByRows || !own.isFormer(t.config, f.name) {
 			return false, nil
 		}
 		if f.producers, err = listProducers(ctx, t.gateway, f.name, ""); err == nil {
 			records[f.name], _, err = s.read(ctx, f.name)
 		}
 		f.producers = slices.DeleteFunc(f.producers, func(p intake.ListedProducer) bool { return !filesend.IsFileProducer(p.Name) })
-		return len(f.producers) > 0 || !n.ByRows, err
+		return true, err
 	})
 	if err != nil || len(formers) == 0 {
 		return nil, err
@@ -40,6 +47,9 @@ func (s *Sent) adoptFormers(ctx context.Context, t streamTables) ([]former, erro
 		for _, f := range formers {
 			other := records[f.name]
 			record.Names = record.Names.with(append(other.Names.names(), f.name)...)
+			if !slices.Contains(record.Awaited, f.name) {
+				record.Awaited = append(record.Awaited, f.name)
+			}
 			if other.Until > record.Until {
 				record.Since, record.Until = min(record.Since, other.Since), other.Until
 			}
@@ -58,7 +68,7 @@ func (s *Sent) takeOver(ctx context.Context, t streamTables, record sentRecord, 
 	names, err := t.takeOver(ctx, record.Names, formers, isSentToken)
 	if err == nil && len(formers) > 0 {
 		_, err = s.update(ctx, t.name, func(record *sentRecord) error {
-			record.Names = record.Names.with()
+			record.Names, record.Awaited = record.Names.with(), nil
 			maps.Copy(record.Names, names)
 			return nil
 		})
