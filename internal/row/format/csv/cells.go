@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -63,31 +62,4 @@ var totalWords = strings.Fields("total totals totale totaal totalt totaux subtot
 func namesTotal(label []byte) bool {
 	words := strings.FieldsFunc(strings.ToLower(string(label)), func(r rune) bool { return strings.ContainsRune(" :-_()*", r) })
 	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(totalWords, word) })
-}
-
-// amountOf reads a cell that format.ParseNumeral has taken with that decimal mark, closely enough to compare sums.
-func amountOf(cell []byte, mark byte) float64 {
-	amount, scale, inFraction := 0.0, 1.0, false
-	for _, c := range cell {
-		switch {
-		case format.IsDigit(c):
-			amount = amount*10 + float64(c-'0')
-			if inFraction {
-				scale *= 10
-			}
-		case c == mark:
-			inFraction = true
-		case c|0x20 == 'e':
-			return withExponent(cell, mark)
-		}
-	}
-	if !format.IsDigit(cell[0]) {
-		amount = -amount
-	}
-	return amount / scale
-}
-
-func withExponent(cell []byte, mark byte) float64 {
-	amount, _ := strconv.ParseFloat(strings.Replace(string(cell), string(mark), ".", 1), 64) // A miss only hides a total.
-	return amount
 }

@@ -1,6 +1,7 @@
 package csv_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -103,6 +104,26 @@ func TestALineIsATotalOnlyIfItsNumbersAreTheSums(t *testing.T) {
 		kept := slices.DeleteFunc(slices.Clone(got), func(row string) bool { return row == formattest.Skipped })
 		if len(got)-len(kept) != passed {
 			t.Errorf("%q: got %q, want %d lines passed over", tail, got, passed)
+		}
+	}
+}
+
+func TestATotalIsFoundWhereCreditsAndDebitsCancel(t *testing.T) {
+	var ledger strings.Builder
+	for _, sign := range []string{"", "-"} {
+		for i := range 500 {
+			fmt.Fprintf(&ledger, "a;%s%d.%02d\n", sign, 100_000+i*7919, i*37%100)
+		}
+	}
+	for tail, isTotal := range map[string]bool{
+		"Total;0.00\n": true, "Total;0\n": true, "b;0.01\nTotal;0.01\n": true, "b;-0.07\nTotal;-0.07\n": true,
+		"Total;0.01\n": false, "b;0.01\nTotal;0.00\n": false, "b;0.01\nTotal;0.02\n": false, "b;0.00\n": false,
+	} {
+		for _, mark := range []string{".", ","} {
+			got := table(t, strings.ReplaceAll("name;amount\n"+ledger.String()+tail, ".", mark), format.CSVOptions{})
+			if last := got[strings.LastIndex(got, "\n")+1:]; (last == formattest.Skipped) != isTotal {
+				t.Errorf("%q with the mark %s: the last line gives %s", tail, mark, last)
+			}
 		}
 	}
 }

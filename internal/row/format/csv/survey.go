@@ -2,7 +2,6 @@ package csv
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strings"
 
@@ -49,69 +48,13 @@ type column struct {
 	all, part sum
 }
 
-// sum adds up numbers as read with a decimal point, and with a decimal comma.
-type sum struct {
-	point, comma float64
-	terms        int // that are not zero
-}
-
 // isWordIn reports whether format.BeginsWord holds for the cell. Most cells are words, and so need no trimming.
 func (c cell) isWordIn(text []byte) bool { return format.BeginsWord(text[c.start:c.end]) }
 
-// numberIn returns a cell as a sum of its own, and whether it is a number with each decimal mark.
-func numberIn(cell []byte) (n sum, point, comma bool) {
-	if format.BeginsWord(cell) {
-		return n, false, false
-	}
-	cell = withoutCurrency(cell)
-	whole, digits := withDigits(0, cell, 0)
-	switch {
-	case digits > 0 && digits == len(cell):
-		point, comma = true, true
-		n.point, n.comma = whole, whole
-	case digits > 0 && (cell[digits] == '-' || cell[digits] == '/' || cell[digits] == ':'): // A date or a time.
-	case digits > 0 && len(cell)-digits == len(".00") && cell[digits] == '.' && format.IsDigit(cell[digits+1]) && format.IsDigit(cell[digits+2]):
-		point = true // As in 12.50, the point cannot be one between thousands.
-		cents, _ := withDigits(whole, cell, digits+1)
-		n.point = cents / 100
-	default:
-		point, comma = format.ParseNumeral(cell, '.').OK, format.ParseNumeral(cell, ',').OK
-		if point {
-			n.point = amountOf(cell, '.')
-		}
-		if comma {
-			n.comma = amountOf(cell, ',')
-		}
-	}
-	if n.point != 0 || n.comma != 0 {
-		n.terms = 1
-	}
-	return n, point, comma
-}
-
-// withDigits adds the digits from cell[i] on to the end of amount, and returns the index after them.
-func withDigits(amount float64, cell []byte, i int) (_ float64, end int) {
-	for ; i < len(cell) && format.IsDigit(cell[i]); i++ {
-		amount = amount*10 + float64(cell[i]-'0')
-	}
-	return amount, i
-}
-
-func (c *column) addNumber(n sum) {
+func (c *column) addNumber(n number) {
 	c.numbers++
 	c.all.add(n)
 	c.part.add(n)
-}
-
-func (s *sum) add(n sum) {
-	s.point += n.point
-	s.comma += n.comma
-	s.terms += n.terms
-}
-
-func (s sum) equals(n sum) bool {
-	near := func(a, b float64) bool { return b != 0 && math.Abs(a-b) <= 1e-11*math.Abs(b) }
-	return near(s.point, n.point) || near(s.comma, n.comma) || n.terms == 0 && s.terms == 0
 }
 
 // newSurvey starts below the header that s is on.

@@ -36,7 +36,7 @@ func (v *survey) addGrid(text []byte, g *grid, line int64) bool {
 }
 
 // addColumn is addCell for each cell of a grid's column, with short ways for words, plain numbers and ISO dates. It adds
-// the numbers one by one and in order. A sum that was rounded in another way might miss a total that addCell's finds.
+// the numbers one by one and in order. A sum that was rounded in another way might decide a total differently.
 func (v *survey) addColumn(i int, text []byte, cells *gridColumn) {
 	c := &v.columns[i]
 	c.filled += cells.words.Len()
@@ -53,8 +53,7 @@ func (v *survey) addColumn(i int, text []byte, cells *gridColumn) {
 }
 
 func (c *column) addShortDecimal(d format.ShortDecimal) {
-	scaled := d.Scaled()
-	n := sum{point: float64(scaled) / format.ShortDecimalScale, terms: int(min(scaled, 1))}
+	n := number{point: float64(d.Scaled()) / format.ShortDecimalScale}
 	if d.Decimals == 0 {
 		n.comma = n.point
 	} else {
