@@ -58,8 +58,13 @@ func isGap(cell []byte) bool {
 var totalWords = strings.Fields("total totals totale totaal totalt totaux subtotal sum summe suma summa soma somme gesamt gesamtsumme " +
 	"gesamtergebnis insgesamt zwischensumme razem celkem toplam összesen yhteensä итого всего 合計 合计 总计 小計 小计 합계")
 
-// namesTotal reports whether a label has a word for a total in it.
-func namesTotal(label []byte) bool {
-	words := strings.FieldsFunc(strings.ToLower(string(label)), func(r rune) bool { return strings.ContainsRune(" :-_()*", r) })
-	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(totalWords, word) })
+// namesTotal reports whether a label has a word for a total in it, and whether it says nothing else, as "Grand Total" does.
+func namesTotal(label []byte) (names, only bool) {
+	only = true
+	for word := range strings.FieldsFuncSeq(strings.ToLower(string(label)), func(r rune) bool { return strings.ContainsRune(" :-_()*", r) }) {
+		isTotal := slices.Contains(totalWords, word)
+		names = names || isTotal
+		only = only && (isTotal || word == "grand" || word == "sub")
+	}
+	return names, names && only
 }

@@ -128,6 +128,27 @@ func TestATotalIsFoundWhereCreditsAndDebitsCancel(t *testing.T) {
 	}
 }
 
+func TestARowIsNoTotalByChance(t *testing.T) {
+	const balanced, unbalanced = "cash;100.25\nsales;-100.25\n", "cash;5\nrefund;-5\nsales;12.50\n"
+	for rows, want := range map[string]int{
+		balanced + ";0.00\n":                         0,
+		balanced + "Lump sum;0.00\n" + balanced:      0,
+		balanced + "Total Energies;0.00\n":           0,
+		balanced + "Grand Total:;0.00\n":             1,
+		balanced + "fee;1.00\nTotal EUR;1.00\n":      1,
+		unbalanced + "Total;0\n":                     0, // Only its whole numbers cancel.
+		unbalanced + "fee;3\nLump sum;3\n":           0,
+		unbalanced + "Total;12.50\nSubtotal May;0\n": 2,
+	} {
+		for _, mark := range []string{".", ","} {
+			got := table(t, strings.ReplaceAll("name;amount\n"+rows, ".", mark), format.CSVOptions{})
+			if strings.Count(got, "\n"+formattest.Skipped) != want {
+				t.Errorf("%q with the mark %s: got %q, want %d lines passed over", rows, mark, got, want)
+			}
+		}
+	}
+}
+
 func TestADecimalMarkIsSettledByItsOwnColumnAlone(t *testing.T) {
 	for text, want := range map[string]string{
 		"lat;kg\n48.137;12,5\n":         `{"lat":"48.137","kg":12.5}`,

@@ -79,8 +79,8 @@ func withExponent(cell []byte, mark byte) float64 {
 // sum adds up numbers, with each decimal mark.
 type sum struct {
 	total number
-	size  number // the total of the same terms without their signs, with which its rounding grows
-	terms int    // that are not zero
+	size  number // the total without the terms' signs, which bounds the rounding error
+	terms int    // how many were not zero
 }
 
 func (s *sum) add(n number) {
@@ -92,10 +92,12 @@ func (s *sum) add(n number) {
 	s.terms++
 }
 
-// equals reports whether a number is the sum with either decimal mark, but for rounding.
-func (s *sum) equals(n number) bool {
+// equals reports whether a number is the sum, but for rounding. point and comma say which decimal marks to try.
+func (s *sum) equals(n number, point, comma bool) bool {
 	near := func(total, size, read float64) bool {
 		return size > 0 && (read != 0 || n.isZero()) && math.Abs(total-read) <= max(1e-11*math.Abs(read), 1e-14*size)
 	}
-	return near(s.total.point, s.size.point, n.point) || near(s.total.comma, s.size.comma, n.comma) || n.isZero() && s.terms == 0
+	return point && near(s.total.point, s.size.point, n.point) ||
+		comma && near(s.total.comma, s.size.comma, n.comma) ||
+		n.isZero() && s.terms == 0
 }

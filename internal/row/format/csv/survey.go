@@ -57,6 +57,13 @@ func (c *column) addNumber(n number) {
 	c.part.add(n)
 }
 
+// hasSum reports whether a number is the sum of the column, or of its rows since the last total. Once the column has
+// shown its decimal mark, the sum with the other does not count: it lacks the cells which that mark cannot read.
+func (c *column) hasSum(n number) bool {
+	point, comma := c.points || !c.commas, c.commas || !c.points
+	return c.all.equals(n, point, comma) || c.part.equals(n, point, comma)
+}
+
 // newSurvey starts below the header that s is on.
 func newSurvey(s *scanner, units int) *survey {
 	names, named := s.names()
@@ -180,13 +187,14 @@ func hasZeroAfterComma(cell []byte) bool {
 
 // isTotal reports whether every number in a record is the sum of its column, and the record also differs from a row
 // that merely happens to be: its one label has a word for a total, which labelled reports, or it lacks something that
-// every row has.
+// every row has. A zero where the column's numbers cancel shows little, since a ledger balances after every entry.
+// With no other sum, the label must then say nothing but that it is a total.
 func (v *survey) isTotal(s *scanner) (isTotal, labelled bool) {
 	if len(s.cells) > 1 && s.cells[0].isWordIn(s.text) && s.cells[1].isWordIn(s.text) {
 		return false, false
 	}
 	var label []byte
-	terms, lacks, amongNumbers := 0, false, false
+	terms, cancels, lacks, amongNumbers := 0, false, false, false
 	for i := range s.cells {
 		c, cell := &v.columns[i], s.trimmed(i)
 		if len(cell) == 0 {
@@ -194,10 +202,14 @@ func (v *survey) isTotal(s *scanner) (isTotal, labelled bool) {
 			continue
 		}
 		if n, point, comma := numberIn(cell); point || comma {
-			if !c.all.equals(n) && !c.part.equals(n) {
+			switch {
+			case !c.hasSum(n):
 				return false, false
+			case n.isZero() && c.part.terms > 0:
+				cancels = true
+			default:
+				terms = max(terms, c.all.terms)
 			}
-			terms = max(terms, c.all.terms)
 			continue
 		}
 		if label != nil {
@@ -205,7 +217,11 @@ func (v *survey) isTotal(s *scanner) (isTotal, labelled bool) {
 		}
 		label, amongNumbers = cell, c.numbers == v.rows
 	}
-	labelled = terms > 0 && namesTotal(label)
+	if terms == 0 && !cancels {
+		return false, false
+	}
+	names, only := namesTotal(label)
+	labelled = only || names && terms > 0
 	if label != nil {
 		lacks = amongNumbers && !isGap(label)
 	}

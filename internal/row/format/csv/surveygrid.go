@@ -88,7 +88,7 @@ func (v *survey) mayHaveTotal(text []byte, g *grid) bool {
 				labels.Add(row)
 				continue
 			}
-			if numbered.Add(row); !all.equals(n) && !part.equals(n) {
+			if numbered.Add(row); !all.equals(n, true, true) && !part.equals(n, true, true) {
 				possible &^= 1 << row
 			}
 			all.add(n)
