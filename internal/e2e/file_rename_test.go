@@ -197,9 +197,42 @@ func TestOneOfTwoSourcesForAPlaceMovesToAnotherStream(t *testing.T) {
 	}
 	g := StartGateway(t, StartEmulator(t).Account, feeding("first"))
 	awaitStream(t, g, "first", "has loaded both files", func(s sourcedStatus) bool { return s.Rows.Committed == 2 })
-	reloadWith(t, g, feeding("second"))
+	g.Stop()
+	backup := t.TempDir()
+	succeed(t, os.CopyFS(backup, os.DirFS(g.Dir)))
+	g.Start()
 	place.put("b.csv", idsCSV(2, 3))
-	equal(t, "the table", awaitLastID(t, g, "second", 3), "3 rows, 3 ids")
+	awaitLastID(t, g, "first", 3)
+	reloadWith(t, g, feeding("second"))
+	place.put("b.csv", idsCSV(2, 4))
+	equal(t, "the table", awaitLastID(t, g, "second", 4), "4 rows, 4 ids")
+
+	// The backup lacks the position of id 3, whose mark is made from the first name.
+	g.Stop()
+	succeed(t, errors.Join(os.RemoveAll(g.Dir), os.CopyFS(g.Dir, os.DirFS(backup)), os.WriteFile(g.ConfigFile, []byte(feeding("second")), 0o600)))
+	place.put("b.csv", idsCSV(2, 5))
+	g.Start()
+	awaitStream(t, g, "second", "has halted", func(s sourcedStatus) bool { return s.State == "halted" })
+	operate(t, g, "channel resolve second --verify", 0)
+	equal(t, "after a restore", awaitLastID(t, g, "second", 5), "5 rows, 5 ids")
+}
+
+func TestSendStopsWaitingForAFormerStreamThatIsRemoved(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, StartEmulator(t).Account, "streams: {first: "+intoOrders+"}")
+	old, later := " "+WriteFile(t, "a.ndjson", numberedRows(1, 1)), " --wait "+WriteFile(t, "b.ndjson", numberedRows(2, 2))
+	operate(t, g, "stream pause first --delivery", 0)
+	operate(t, g, "send first"+old, 0, "1 row accepted")
+	reloadWith(t, g, "streams: {second: "+intoOrders+"}")
+	operate(t, g, "send second --retry-for 1ms"+old, 1, "still has pending rows")
+	operate(t, g, "stream resume first", 0)
+	g.Settle("first")
+	operate(t, g, "stream remove first", 0)
+	operate(t, g, "send second --wait "+WriteFile(t, "c.ndjson", numberedRows(3, 3)), 0, "1 row accepted")
+
+	reloadWith(t, g, "streams: {first: "+intoOrders+", second: "+intoOrders+"}")
+	operate(t, g, "send first"+later, 0, "1 row accepted")
+	operate(t, g, "send second"+later, 0, "1 row accepted")
 }
 
 func TestAFormerNameThatIsInUseAgainIsAStreamOfItsOwn(t *testing.T) {

@@ -60,7 +60,8 @@ func Neighbors(cfg *config.Config, stream string, statuses []intake.StreamStatus
 			own = append(own, spec.Target.Table)
 		}
 	}
-	// A status also lists a table that a row has named in vain, and any sender could make a neighbor with that.
+	// A status also lists a table that refused every row that named it. That does not count, or any sender could make
+	// two streams neighbors.
 	if i := slices.IndexFunc(statuses, func(s intake.StreamStatus) bool { return s.Name == stream }); i >= 0 && len(beside) > 0 {
 		own = append(own, tablesOf(statuses[i], func(r intake.Rows) bool { return r.Committed > 0 })...)
 	}
@@ -78,7 +79,7 @@ func Neighbors(cfg *config.Config, stream string, statuses []intake.StreamStatus
 	return neighbors, nil
 }
 
-// tablesOf returns the table of a stream without routes, and those of its others whose rows count.
+// tablesOf returns the table of a stream without routes, and each other table in its status whose rows pass count.
 func tablesOf(s intake.StreamStatus, count func(intake.Rows) bool) (names []schema.Name) {
 	for _, t := range append([]intake.TableStatus{{Table: s.Table}}, s.Tables...) {
 		name, err := schema.ParseName(t.Table, "", "")

@@ -73,7 +73,9 @@ func (w *watcher) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.formerNames = w.markedNames(next)
+	if w.formerNames, err = w.markedNames(ctx, next); err != nil {
+		return err
+	}
 	refill := w.mustResend(next)
 	if refill {
 		// Rows that are on their way may reach the new table, and must be found there.

@@ -62,8 +62,8 @@ func (w *watcher) afterRenames(ctx context.Context, c checkpoint, isFirst bool) 
 	return c, err
 }
 
-// getsSameFiles reports whether another stream still has a source for one of this source's files. It is then no former
-// name, whatever sources it once had.
+// getsSameFiles reports whether a stream has a source for one of this source's files, as its own stream has. Such a
+// stream is not a former name, whatever sources it once had.
 func (w *watcher) getsSameFiles(ctx context.Context, stream string) (gets bool, err error) {
 	var patterns []string
 	for _, s := range w.host.Config().FileSources {
@@ -155,13 +155,15 @@ func (w *watcher) readPredecessors(ctx context.Context, f *former) (found []pred
 
 // markedNames returns the other names under which the source's rows may be marked. It leaves out a stream that gets
 // the same files again, whose rows are its own.
-func (w *watcher) markedNames(c checkpoint) []string {
-	names := c.Names.with()
-	for _, s := range w.host.Config().FileSources {
-		if s.URL == w.settings.URL {
-			delete(names, s.Stream)
+func (w *watcher) markedNames(ctx context.Context, c checkpoint) (names []string, err error) {
+	for _, name := range c.Names.names() {
+		getsSame, err := w.getsSameFiles(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if !getsSame {
+			names = append(names, name)
 		}
 	}
-	delete(names, w.settings.Stream)
-	return names.names()
+	return names, nil
 }

@@ -311,8 +311,8 @@ func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord)
 	return spans, searched, err
 }
 
-// otherLogs returns the ids of the logs of the streams that write to the same tables beside this one. Their marks are
-// unknown to its log, and are no sign of a restore.
+// otherLogs returns the log ids of the other streams that may share a table with this one, apart from its former names.
+// This stream's log does not know their marks, but that is no sign of a restore.
 func otherLogs(ctx context.Context, t streamTables, record sentRecord) (ids []string, err error) {
 	neighbors, err := source.Neighbors(t.config, t.name, t.gateway.Streams(ctx))
 	for _, n := range neighbors {

@@ -29,7 +29,7 @@ func (s *Sent) adoptFormers(ctx context.Context, t streamTables) ([]former, erro
 	}
 	records := map[string]sentRecord{}
 	formers, err := t.formers(ctx, func(n source.Neighbor, f *former) (_ bool, err error) {
-		// Only Snowflake could say more of one that is ByRows, and files must be taken while that is away.
+		// Only Snowflake could say whether a ByRows neighbor shares a table, and files must be taken during an outage.
 		if n.ByRows || !own.isFormer(t.config, f.name) {
 			return false, nil
 		}
@@ -66,7 +66,7 @@ func (s *Sent) adoptFormers(ctx context.Context, t streamTables) ([]former, erro
 // takeOver copies the positions and aliases that `sluice send` has stored in the former streams.
 func (s *Sent) takeOver(ctx context.Context, t streamTables, record sentRecord, formers []former) error {
 	names, err := t.takeOver(ctx, record.Names, formers, isSentToken)
-	if err == nil && len(formers) > 0 {
+	if err == nil && len(formers)+len(record.Awaited) > 0 { // An awaited stream may have been removed.
 		_, err = s.update(ctx, t.name, func(record *sentRecord) error {
 			record.Names, record.Awaited = record.Names.with(), nil
 			maps.Copy(record.Names, names)
