@@ -56,6 +56,11 @@ func (o *outlet) addRows(lines []byte, count int) error {
 		o.heldBytes += len(lines)
 		return o.checkSize(o.heldBytes)
 	}
+	if o.delivered != nil {
+		kept, replayed := o.delivered.WithoutReplayed(lines)
+		lines, count = kept, count-replayed
+		o.part.replayedRows += replayed
+	}
 	return o.addLines(o.part, lines, count)
 }
 

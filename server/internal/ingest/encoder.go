@@ -206,6 +206,8 @@ func (e *encoder) count() {
 		})
 	}
 	for _, p := range e.parts {
+		p.sink.Counts.Accepted -= p.replayedRows
+		p.sink.Counts.Deduplicated += p.replayedRows
 		if p.sink.Counts != (plan.Counts{}) {
 			add(p, p.sink.Counts)
 			p.met = true

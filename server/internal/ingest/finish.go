@@ -40,7 +40,8 @@ type finisher struct {
 	// refusal, if set, is why the table gets none of the rows, under refusalFor.
 	refusal    *plan.Reason
 	refusalFor *settings
-	// delivered is nil until findDelivered has set it, by the prefix of each batch's ids. foundRows says that it covers the table.
+	// delivered has what findDelivered found of each batch, by the prefix of its ids, and is nil until then.
+	// foundRows says that the table was searched, and not only the dead letters.
 	delivered map[string]*deliveredBatch
 	foundRows bool
 	answered  answeredSchema

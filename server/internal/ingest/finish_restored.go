@@ -22,7 +22,7 @@ type deliveredBatch struct {
 	letters deadletter.Delivered
 }
 
-// findDelivered looks for those batches' letters once, and with takesRows for their rows too.
+// findDelivered searches once for the letters of those batches. If the table takes rows, it searches for their rows too.
 func (f *finisher) findDelivered(ctx context.Context, takesRows bool) error {
 	if f.delivered != nil && (f.foundRows || !takesRows) || f.target.stream.placement.Shared() {
 		return nil

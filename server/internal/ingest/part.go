@@ -50,6 +50,8 @@ type part struct {
 
 // partRun is what the last run found of a part.
 type partRun struct {
+	// replayedRows counts the accepted rows that were left out, since a replay had stored them before a restore.
+	replayedRows int
 	// changes is what the table needs first, and unfit why a route's settings do not suit it.
 	changes      *plan.Changes
 	unfit        error

@@ -222,6 +222,54 @@ func TestLettersOfABlockedBatchAreNotSentAgainAfterTheirChannelIsResolved(t *tes
 	})
 }
 
+func TestRestoredDeferredRowThatWasReplayedIsNotStoredAgainNowThatItFits(t *testing.T) {
+	for _, settings := range []string{orders(growing), orders(growing, "routes: [{table: ORDERS}]")} {
+		inWorld(t, settings, func(w *world) {
+			w.send(plain(rowsOf(1)))
+			w.settle()
+			w.away.Store(true)
+			w.send(plain(`[{"id":2,"extra":1},{"id":3,"extra":1}]`))
+			backup := w.backUp()
+			w.sql.on(moment{statement: "add"}, func() error { return errNoPrivilege })
+			w.away.Store(false)
+			w.wantDelivered(1)
+			w.sql.on(moment{statement: "add"}, nil)
+			time.Sleep(time.Hour) // The refusal is then forgotten.
+			letters := w.letters()
+			w.replay(intake.LetterFilter{ID: letters[0].ID})
+			w.wantDelivered(1, 2)
+			w.purge(intake.LetterFilter{ID: letters[1].ID}) // As if it had never arrived.
+
+			w.restore(backup)
+			w.await(time.Minute, "the delivery", func() bool { return w.verifyHalted() == 0 && w.status("orders").Rows.Pending == 0 })
+			w.equal("the table", w.ids("orders"), []int{1, 2, 3})
+			w.wantRows(intake.Rows{Received: 3, Committed: 2, Deduplicated: 1})
+		})
+	}
+}
+
+func TestRestoredDeferredBatchThatWasReplayedWholeIsNotStoredAgain(t *testing.T) {
+	inWorld(t, orders(growing, "on_bad_row: reject_batch"), func(w *world) {
+		w.send(plain(rowsOf(1)))
+		w.settle()
+		w.away.Store(true)
+		w.send(plain(`[{"id":2},{"id":3,"extra":1}]`))
+		backup := w.backUp()
+		w.sql.on(moment{statement: "add"}, func() error { return errNoPrivilege })
+		w.away.Store(false)
+		w.wantDelivered(1)
+		w.sql.on(moment{statement: "add"}, nil)
+		time.Sleep(time.Hour) // The refusal is then forgotten.
+		w.equal("replayed letters", w.replay(intake.LetterFilter{}).Replayed, uint64(1))
+		w.wantDelivered(1, 2, 3)
+
+		w.restore(backup)
+		w.await(time.Minute, "the delivery", func() bool { return w.verifyHalted() == 0 && w.status("orders").Rows.Pending == 0 })
+		w.equal("the table", w.ids("orders"), []int{1, 2, 3})
+		w.wantRows(intake.Rows{Received: 3, Committed: 1, Deduplicated: 2})
+	})
+}
+
 func TestLetterThatWasReplayedSinceTheBackupDoesNotComeBack(t *testing.T) {
 	for _, settings := range []string{"dead_letter_original: true", "dead_letter_original: sealed"} {
 		inWorld(t, orders(settings), func(w *world) {

@@ -42,7 +42,7 @@ type task struct {
 	whole   *wholeBatch
 	// only is set if the task finishes the rows that were deferred for its one part.
 	only *plan.Selection
-	// delivered may then have those of their letters that Snowflake got before a restore.
+	// delivered, if set, has the letters of those rows that Snowflake got before a restore.
 	delivered *deadletter.Delivered
 	// discoverOnly asks for the changes that the batch needs, and no frame.
 	discoverOnly bool
