@@ -55,6 +55,18 @@ func TestSimulationOfFiles(t *testing.T) {
 
 func TestSimulationOfSend(t *testing.T) { runFileSeeds(t, fileMode{bySend: true}) }
 
+// In this seed a former stream is declared again after a restore, to finish its rows, and is still declared at the next
+// search. What it had sent and forgotten must not be sent again.
+func TestSimulationOfSendWithAFormerStreamDeclaredAgain(t *testing.T) {
+	happened := map[string]int{}
+	for _, fault := range simulateFiles(t, 400733, happened, fileMode{bySend: true}) {
+		t.Error(fault)
+	}
+	if happened["former stream declared"] == 0 {
+		t.Error("the seed no longer has a former stream declared")
+	}
+}
+
 func runFileSeeds(t *testing.T, mode fileMode, alsoWanted ...string) {
 	first, count := uint64(1), setting(t, "SLUICE_SIM_SEEDS", defaultFileSeeds)
 	if seed := setting(t, "SLUICE_SIM_SEED", 0); seed != 0 {
@@ -416,8 +428,9 @@ func (s *fileSimulation) catchUp() {
 	s.await(time.Hour, "end to the loading", func() bool {
 		s.verifyHalts()
 		for _, name := range s.streams { // A former stream needs its settings for any rows that wait for their table.
-			status, _ := s.gateway().Stream(s.Context(), name) // A new data folder may not have it.
-			if name != s.stream && status.Rows.Pending > 0 && time.Since(began) > time.Minute && !slices.Contains(declared, name) {
+			status, _ := s.gateway().Stream(s.Context(), name)                      // A new data folder may not have it.
+			waits := status.Rows.Pending > 0 || status.State == intake.StateBlocked // A batch may wait that has only a position.
+			if name != s.stream && waits && time.Since(began) > time.Minute && !slices.Contains(declared, name) {
 				s.note("former stream declared")
 				declared = append(declared, name)
 				s.apply(s.settings(true, declared...))

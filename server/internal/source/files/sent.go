@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -61,6 +62,9 @@ type sentRecord struct {
 	Names lineage `json:"names,omitempty"`
 	// Awaited has those of them whose positions are being taken over.
 	Awaited []string `json:"awaited,omitempty"`
+	// FormerUntil says when each of them was last taken over. If it is in the configuration again, the rows that it
+	// marked before then are still this stream's, and later ones are its own.
+	FormerUntil lineage `json:"former_until,omitempty"`
 	tableHistory
 }
 
@@ -296,14 +300,40 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord,
 // A span has the microseconds of a file's first and last batches.
 type span struct{ first, last int64 }
 
+// findFiles returns the files that have marks in the tables, and the tables that it has searched.
 func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord) (spans map[string]span, searched []schema.Name, err error) {
 	others, err := otherLogs(ctx, t, record)
 	if err != nil {
 		return nil, nil, err
 	}
+	if spans, searched, err = findSpans(ctx, t, record.Since, others); err != nil {
+		return nil, nil, err
+	}
+	for _, name := range record.FormerUntil.names() {
+		until := record.FormerUntil[name]
+		if len(others[name]) == 0 || until <= record.Since {
+			continue
+		}
+		rest := maps.Clone(others)
+		delete(rest, name)
+		more, _, err := findSpans(ctx, t, record.Since, rest)
+		if err != nil {
+			return nil, nil, err
+		}
+		for file, found := range more {
+			if _, known := spans[file]; !known && found.first < until {
+				spans[file] = span{first: found.first, last: min(found.last, until)}
+			}
+		}
+	}
+	return spans, searched, nil
+}
+
+// findSpans searches the tables for marks since a microsecond, apart from those of some logs.
+func findSpans(ctx context.Context, t streamTables, since int64, notLogs map[string][]string) (spans map[string]span, searched []schema.Name, err error) {
 	spans = map[string]span{}
-	searched, err = t.search(ctx, tableSearch{since: time.UnixMicro(record.Since)}, func(ctx context.Context, search warehouse.MarkSearch, _ string) error {
-		search.NotLogs = others
+	searched, err = t.search(ctx, tableSearch{since: time.UnixMicro(since)}, func(ctx context.Context, search warehouse.MarkSearch, _ string) error {
+		search.NotLogs = slices.Concat(slices.Collect(maps.Values(notLogs))...)
 		return t.warehouse.MarkedFiles(ctx, search, func(file string, first, last int64) {
 			spans[file] = span{first: min(cmp.Or(spans[file].first, first), first), last: max(spans[file].last, last)}
 		})
@@ -311,17 +341,18 @@ func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord)
 	return spans, searched, err
 }
 
-// otherLogs returns the log ids of the other streams that may share a table with this one, apart from its former names.
-// This stream's log does not know their marks, but that is no sign of a restore.
-func otherLogs(ctx context.Context, t streamTables, record sentRecord) (ids []string, err error) {
+// otherLogs returns, by stream, the log ids of the others that may share a table with this one, apart from its former
+// names. This stream's log does not know their marks, but that is no sign of a restore.
+func otherLogs(ctx context.Context, t streamTables, record sentRecord) (map[string][]string, error) {
 	neighbors, err := source.Neighbors(t.config, t.name, t.gateway.Streams(ctx))
+	ids := map[string][]string{}
 	for _, n := range neighbors {
 		if record.isFormer(t.config, n.Name) {
 			continue
 		}
 		for _, c := range n.Channels {
-			if c.LogID != "" && !slices.Contains(ids, c.LogID) {
-				ids = append(ids, c.LogID)
+			if c.LogID != "" && !slices.Contains(ids[n.Name], c.LogID) {
+				ids[n.Name] = append(ids[n.Name], c.LogID)
 			}
 		}
 	}

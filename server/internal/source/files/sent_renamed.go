@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/intake"
@@ -70,6 +71,10 @@ func (s *Sent) takeOver(ctx context.Context, t streamTables, record sentRecord, 
 		_, err = s.update(ctx, t.name, func(record *sentRecord) error {
 			record.Names, record.Awaited = record.Names.with(), nil
 			maps.Copy(record.Names, names)
+			record.FormerUntil = record.FormerUntil.with()
+			for _, f := range formers {
+				record.FormerUntil[f.name] = time.Now().UnixMicro()
+			}
 			return nil
 		})
 	}
