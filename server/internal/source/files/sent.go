@@ -300,6 +300,15 @@ func (s *Sent) askTables(ctx context.Context, t streamTables, record sentRecord,
 // A span has the microseconds of a file's first and last batches.
 type span struct{ first, last int64 }
 
+// before returns what is known of a span's batches before a microsecond that follows its first. It ends at a real batch,
+// since any later time could be newer than the file's position, which would look like a restore.
+func (s span) before(until int64) span {
+	if s.last >= until {
+		s.last = s.first
+	}
+	return s
+}
+
 // findFiles returns the files that have marks in the tables, and the tables that it has searched.
 func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord) (spans map[string]span, searched []schema.Name, err error) {
 	others, err := otherLogs(ctx, t, record)
@@ -322,7 +331,7 @@ func (s *Sent) findFiles(ctx context.Context, t streamTables, record sentRecord)
 		}
 		for file, found := range more {
 			if _, known := spans[file]; !known && found.first < until {
-				spans[file] = span{first: found.first, last: min(found.last, until)}
+				spans[file] = found.before(until)
 			}
 		}
 	}

@@ -28,3 +28,18 @@ func TestFilesThatShareADigestGoByTheLaterBatch(t *testing.T) {
 		t.Errorf("got %v, want the time 3", times)
 	}
 }
+
+// A position is copied just before its takeover is dated. If the former stream then stores more of the file, the span
+// must not end after that copy.
+func TestASpanThatGoesOnAfterATakeoverEndsAtARealBatch(t *testing.T) {
+	const takeover = 30
+	for found, want := range map[span]span{
+		{first: 10, last: 20}:       {first: 10, last: 20},
+		{first: 10, last: takeover}: {first: 10, last: 10},
+		{first: 10, last: 40}:       {first: 10, last: 10},
+	} {
+		if got := found.before(takeover); got != want {
+			t.Errorf("%v: got %v, want %v", found, got, want)
+		}
+	}
+}
